@@ -7,11 +7,12 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
+use crate::annotations::Annotations;
 use crate::baseline::BaselineFigure;
 use crate::ids::{RunId, RunKey};
 use crate::plan::{Outline, Plan, PlanSource, Target};
 
-/// What a run was asked to do. A header never changes once its run has been submitted.
+/// What a run was asked to do. Only its annotations can change once the run has been submitted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Header {
     pub id: RunId,
@@ -38,6 +39,7 @@ pub struct Header {
     pub version: String,
     /// The W3C `traceparent` under which the run's OpenTelemetry spans belong.
     pub trace_parent: Option<String>,
+    pub annotations: Annotations,
 }
 
 impl Header {
@@ -68,6 +70,7 @@ impl Header {
             host_boundaries: Vec::new(),
             queue_options: QueueOptions::default(),
             baseline_figures: Vec::new(),
+            annotations: Annotations::default(),
         }
     }
 

@@ -9,7 +9,7 @@
 //! | Basic values | [`text`], [`units`], [`ids`], [`estimate`], [`histogram`] |
 //! | Drives | [`drive`], [`health`], [`selector`] |
 //! | What happens in a run | [`verification`], [`measurement`], [`note`], [`doubt`], [`event`] |
-//! | What a run is asked to do | [`plan`], [`baseline`], [`header`] |
+//! | What a run is asked to do | [`plan`], [`baseline`], [`annotations`], [`header`] |
 //! | Running a plan on one drive | [`steady`], [`task`], [`validity`] |
 //! | A run's data | [`damage`], [`timeline`], [`gate_result`], [`run`] |
 //! | What is derived from a run | [`results`] (its rows and totals), [`verdict`] (its gates) |
@@ -24,6 +24,7 @@
 //! is a warning on a row of results. A *gate* is a pass-or-fail limit on a step's figure.
 //! `docs/glossary.md` defines the other terms.
 
+pub mod annotations;
 mod apply;
 pub mod baseline;
 pub mod damage;

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, value_parser};
+use ssdrig_model::annotations::{AnnotationChange, Annotations, collect_pairs, parse_tag};
+use ssdrig_model::text::Complaint;
 use ssdrig_proto::transport::parse_address;
 use ssdrig_report::Format;
 
@@ -38,6 +40,30 @@ pub struct PlanArgs {
     /// Use the same random addresses as an earlier run with this seed [default: a random seed]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+}
+
+/// The options that put tags and a note on a new run.
+#[derive(Debug, Args)]
+pub struct AnnotationArgs {
+    /// Tag the run, as in firmware=1.2, so that `ssdrig runs --tag` can find it. A run can have up
+    /// to 32 tags.
+    #[arg(long = "tag", value_name = "KEY=VALUE", value_parser = parse_tag)]
+    tags: Vec<(String, String)>,
+    /// Keep this text, of up to 4000 characters, with the run.
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+}
+
+impl AnnotationArgs {
+    /// Returns the new run's annotations, unless they are over a limit.
+    pub fn check(self) -> Result<Annotations, Complaint> {
+        let set = collect_pairs(&self.tags, "tag")?;
+        Annotations::default().changed(&AnnotationChange {
+            set,
+            remove: Vec::new(),
+            note: self.note,
+        })
+    }
 }
 
 /// The options that choose the drives of a local run, which is one that `ssdrig run` starts.

@@ -7,7 +7,7 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::units::parse_duration;
 
-use super::options::{DestinationArgs, LabArgs, LocalDrivesArgs, PlanArgs};
+use super::options::{AnnotationArgs, DestinationArgs, LabArgs, LocalDrivesArgs, PlanArgs};
 use super::values::{SideSelector, metric_parser, parse_side};
 
 #[derive(Debug, Args)]
@@ -17,6 +17,8 @@ pub struct RunArgs {
     pub plan: PlanArgs,
     #[command(flatten)]
     pub drives: LocalDrivesArgs,
+    #[command(flatten)]
+    pub annotations: AnnotationArgs,
 }
 
 #[derive(Debug, Args)]
@@ -51,6 +53,8 @@ pub struct SubmitArgs {
     /// Follow the run until it ends, and exit with its status.
     #[arg(long)]
     pub wait: bool,
+    #[command(flatten)]
+    pub annotations: AnnotationArgs,
     #[command(flatten)]
     pub lab: LabArgs,
 }

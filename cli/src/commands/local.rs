@@ -45,6 +45,7 @@ pub fn check(args: CheckArgs, output: Output) -> Result<Exit, Failure> {
 }
 
 pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
+    let annotations = args.annotations.check()?;
     let seed = args.plan.seed;
     let (source, _) = inputs::plan(args.plan)?;
     let home = inputs::home()?;
@@ -64,6 +65,7 @@ pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
     let mut header = Header::new(id, key, SystemTime::now(), source, &plan, drive_count);
     header.trace_parent = ssdrig_telemetry::trace_parent(&span);
     header.baseline_figures = baseline_figures;
+    header.annotations = annotations;
     if let Some(seed) = seed {
         header.seed = seed;
     }

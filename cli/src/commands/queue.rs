@@ -28,6 +28,7 @@ pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failur
     if let Some(count) = &args.count {
         args.plan.sets.push(format!("target.count={count}"));
     }
+    let annotations = args.annotations.check()?;
     let seed = args.plan.seed;
     let (source, plan) = inputs::plan(args.plan)?;
     let home = inputs::home()?;
@@ -49,14 +50,21 @@ pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failur
             priority: args.priority,
             key: Some(key),
             finish_within_ns: args.finish_within.map(duration_to_ns),
+            annotations: Some((&annotations).into()),
         },
         trace_parent: ssdrig_telemetry::trace_parent(&span),
         source,
         library: TraceLibrary::in_home(&home),
     };
-    let v1::SubmitRunResponse { run, bays, matched, repeated } =
+    let v1::SubmitRunResponse { run, bays, matched, repeated, keeps_annotations } =
         submission.send_with_retries(connection, &coordinator).await?;
 
+    if !annotations.is_empty() && !keeps_annotations {
+        stderr::warn(format_args!(
+            "run {run} has no tags or note, because the coordinator is too old to keep them; \
+             upgrade it, and add them with `ssdrig tag`"
+        ));
+    }
     if matched > bays && args.count.is_none() {
         stderr::line(format_args!(
             "{matched} drives match, and {bays} will run. To run on all of them, add --count all."

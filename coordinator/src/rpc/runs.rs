@@ -40,6 +40,7 @@ impl RunService for Services {
             idempotency_key: request.key,
             finish_within: request.finish_within_ns.map(Duration::from_nanos),
             trace_parent,
+            annotations: request.annotations.unwrap_or_default().into(),
         };
         respond(move || submitter.submit(run_request)).await
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
 use ssdrig_import::trace::PackedTraceWriter;
+use ssdrig_model::annotations::Annotations;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{RunId, RunKey, TraceHash};
@@ -43,6 +44,7 @@ pub(crate) struct RunRequest {
     pub finish_within: Option<Duration>,
     /// The client's OpenTelemetry span, as a W3C `traceparent` header.
     pub trace_parent: Option<String>,
+    pub annotations: Annotations,
 }
 
 impl Lab {
@@ -79,6 +81,7 @@ impl Submitter {
     /// response names that run instead.
     pub fn submit(&self, request: RunRequest) -> Result<SubmitRunResponse, Error> {
         check_priority(request.priority)?;
+        check_annotations(&request.annotations)?;
         let mut target = self.lab.check_plan(&request.source)?;
         if !request.select.is_empty() {
             target.select = request.select.clone();
@@ -112,11 +115,16 @@ impl Submitter {
             submission.header.seed = seed;
         }
         submission.header.trace_parent = request.trace_parent.clone();
+        submission.header.annotations = request.annotations.clone();
 
         match self.lab.enqueue(submission)? {
-            Submitted::Queued(id) => {
-                Ok(SubmitRunResponse { run: id.0, bays, matched, repeated: false })
-            }
+            Submitted::Queued(id) => Ok(SubmitRunResponse {
+                run: id.0,
+                bays,
+                matched,
+                repeated: false,
+                keeps_annotations: true,
+            }),
             // Another request with the same key was queued while this one was being prepared.
             Submitted::Repeated(id) => self.respond_to_repeat(id, &request, &target),
         }
@@ -158,22 +166,24 @@ impl Submitter {
             bays: earlier.bays,
             matched: earlier.bays,
             repeated: true,
+            keeps_annotations: true,
         })
     }
 
-    /// Queues a new run with the plan, the seed and the drives of the run `id`. Returns the new
-    /// run's number.
+    /// Queues a new run with the plan, the seed, the drives and the tags of the run `id`. Returns
+    /// the new run's number. The note is not copied, because it usually tells of the earlier run.
     pub fn rerun(&self, id: RunId) -> Result<RunId, Error> {
         let store = &self.lab.store;
         let run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
         self.lab.check_plan(&run.header.source)?;
         let selection = select_for_rerun(&*self.lab.fleet()?, &run)?;
 
-        let Header { source, target, seed, queue_options, .. } = run.header;
+        let Header { source, target, seed, queue_options, annotations, .. } = run.header;
         let queue_options =
             QueueOptions { submitter: Some(self.name.clone()), deadline: None, ..queue_options };
         let mut submission = Submission::prepare(store, source, target, selection, queue_options)?;
         submission.header.seed = seed;
+        submission.header.annotations.tags = annotations.tags;
         match self.lab.enqueue(submission)? {
             Submitted::Queued(new_id) | Submitted::Repeated(new_id) => Ok(new_id),
         }
@@ -201,6 +211,7 @@ impl Submitter {
     /// Begins to store a local run. The caller adds the run's events to the [`RunImport`], and then
     /// passes it to [`Self::finish_import`].
     pub fn begin_import(&self, header: Header) -> Result<RunImport, Error> {
+        check_annotations(&header.annotations)?;
         Ok(self.lab.store.begin_import(header)?)
     }
 
@@ -221,6 +232,10 @@ impl Submitter {
         let file = store.library().create_writer().map_err(cannot_store_trace)?;
         Ok(TraceUpload { store, file, received_bytes: 0 })
     }
+}
+
+fn check_annotations(annotations: &Annotations) -> Result<(), Error> {
+    annotations.check().map_err(|complaint| Error::Invalid(complaint.to_string()))
 }
 
 fn check_priority(priority: i32) -> Result<(), Error> {

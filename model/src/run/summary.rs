@@ -5,6 +5,7 @@
 use std::time::SystemTime;
 
 use super::{Part, Run};
+use crate::annotations::Annotations;
 use crate::drive::Drive;
 use crate::event::Outcome;
 use crate::ids::RunId;
@@ -60,6 +61,7 @@ pub struct RunSummary {
     pub priority: i32,
     /// What the run is waiting for at the moment. This is never stored.
     pub waiting: Option<String>,
+    pub annotations: Annotations,
 }
 
 impl RunSummary {
@@ -99,6 +101,7 @@ impl Run {
             submitter: self.header.queue_options.submitter.clone(),
             priority: self.header.queue_options.priority,
             waiting: None,
+            annotations: self.header.annotations.clone(),
             simulated: self.drives().any(Drive::is_simulated),
         }
     }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use ssdrig_model::annotations::Annotations;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::drive::Isolation;
 use ssdrig_model::event::Outcome;
@@ -49,6 +50,7 @@ impl From<&Header> for v1::RunHeader {
             priority: header.queue_options.priority,
             deadline_unix_ns: header.queue_options.deadline.map(unix_ns),
             references: header.baseline_figures.iter().map(Into::into).collect(),
+            annotations: annotations_unless_empty(&header.annotations),
         }
     }
 }
@@ -83,8 +85,25 @@ impl TryFrom<v1::RunHeader> for Header {
                 deadline: header.deadline_unix_ns.map(time_from_unix_ns),
             },
             baseline_figures: convert_all(header.references)?,
+            annotations: header.annotations.unwrap_or_default().into(),
         })
     }
+}
+
+impl From<&Annotations> for v1::Annotations {
+    fn from(annotations: &Annotations) -> Self {
+        Self { tags: annotations.tags.clone(), note: annotations.note.clone() }
+    }
+}
+
+impl From<v1::Annotations> for Annotations {
+    fn from(v1::Annotations { tags, note }: v1::Annotations) -> Self {
+        Self { tags, note }
+    }
+}
+
+fn annotations_unless_empty(annotations: &Annotations) -> Option<v1::Annotations> {
+    if annotations.is_empty() { None } else { Some(annotations.into()) }
 }
 
 impl From<&Damage> for v1::Damage {
@@ -172,6 +191,7 @@ impl From<&RunSummary> for v1::RunSummary {
             submitter: summary.submitter.clone(),
             priority: summary.priority,
             waiting: summary.waiting.clone(),
+            annotations: annotations_unless_empty(&summary.annotations),
             bays: summary.bays,
             simulated: summary.simulated,
         }
@@ -200,6 +220,7 @@ impl TryFrom<v1::RunSummary> for RunSummary {
             submitter: summary.submitter,
             priority: summary.priority,
             waiting: summary.waiting,
+            annotations: summary.annotations.unwrap_or_default().into(),
             bays: summary.bays,
             simulated: summary.simulated,
         })
