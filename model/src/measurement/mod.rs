@@ -70,6 +70,32 @@ pub struct Measurement {
     /// A time series of the step's rate. This is recorded only if a cliff report, which looks for a
     /// sudden change in rate, covers the step.
     pub profile: Option<Profile>,
+    /// Whether the step is a workload of TRIMs alone, which then give its
+    /// [headline](Self::headline) figures.
+    pub measures_trims: bool,
+    /// How the step found its rate, if it has a `latency_target`.
+    pub rate_search: Option<RateSearch>,
+    /// The CPUs that the workers were kept on, such as `0-7,16-23`, if they could not use them all.
+    pub cpus: Option<String>,
+}
+
+/// The search for the highest rate that meets a latency target.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RateSearch {
+    /// The rate at which the step was measured.
+    pub iops: u64,
+    /// The short runs that found that rate, in order.
+    pub trials: Vec<RateTrial>,
+}
+
+/// One short run at one rate, in a [`RateSearch`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RateTrial {
+    pub iops: u64,
+    /// The latency at the target's percentile.
+    pub latency_ns: u64,
+    /// Whether the drive kept up with the rate, and met the target.
+    pub met_target: bool,
 }
 
 /// How a `rounds` step went.
@@ -188,8 +214,7 @@ impl Measurement {
 
     /// The mean number of I/Os outstanding while the drive was busy, by Little's law.
     pub fn mean_queue_depth(&self) -> Option<f64> {
-        let mut all = self.tallies.transfers();
-        all.add(&self.tallies.trim);
+        let mut all = self.transfers_and_trims();
         all.add(&self.tallies.flush);
         let latency_sum_ns = all.mean_latency_ns()? * all.timed_ios() as f64;
 
@@ -221,11 +246,10 @@ impl Measurement {
             return None;
         }
 
-        // A trace's TRIMs and flushes are due at set times too. Under a rate limit, only the reads
-        // and writes are.
-        let mut scheduled_ios = self.tallies.transfers().timed_ios();
+        // A trace's flushes are due at set times too. Those of `flush_every` are not.
+        let mut scheduled_ios = self.transfers_and_trims().timed_ios();
         if self.is_trace_replay() {
-            scheduled_ios += self.tallies.trim.timed_ios() + self.tallies.flush.timed_ios();
+            scheduled_ios += self.tallies.flush.timed_ios();
         }
         sum_ns.checked_div(scheduled_ios).map(Duration::from_nanos)
     }
@@ -237,12 +261,28 @@ impl Measurement {
     /// Whether ssdrig's [pauses](Self::paused) took enough of the step to change its rates.
     pub fn is_invalidated_by_pause(&self) -> bool {
         let Some(pause) = self.paused else { return false };
-        let has_rates = self.tallies.transfers().timed_ios() > 0;
+        let has_rates = self.headline().timed_ios() > 0;
         has_rates && pause >= self.elapsed.mul_f64(INVALIDATING_PAUSE_SHARE)
     }
 
-    /// The latencies of the step's reads and writes together.
+    /// The I/Os that the step's IOPS, MB/s and latency describe: its reads and writes together, or
+    /// the TRIMs of a TRIM workload.
+    pub fn headline(&self) -> Tally {
+        if self.measures_trims { self.tallies.trim } else { self.tallies.transfers() }
+    }
+
+    /// The I/Os that count towards a step's `rate` and `bytes`, which are all but its flushes.
+    pub fn transfers_and_trims(&self) -> Tally {
+        let mut all = self.tallies.transfers();
+        all.add(&self.tallies.trim);
+        all
+    }
+
+    /// The latencies of the step's [headline](Self::headline) I/Os.
     pub fn transfer_latencies(&self) -> Latencies {
+        if self.measures_trims {
+            return Latencies { tally: self.tallies.trim, histogram: self.histograms.trim.clone() };
+        }
         let mut histogram = self.histograms.read.clone();
         histogram.merge(&self.histograms.write);
         Latencies { tally: self.tallies.transfers(), histogram }

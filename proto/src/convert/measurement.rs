@@ -6,8 +6,8 @@ use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::profile::{Profile, ProfilePoint};
 use ssdrig_model::measurement::{
-    ByDirection, Lag, Measurement, Percentiles, RoundsSummary, Score, StepLimit, Tally,
-    TransferPeriod,
+    ByDirection, Lag, Measurement, Percentiles, RateSearch, RateTrial, RoundsSummary, Score,
+    StepLimit, Tally, TransferPeriod,
 };
 
 use super::{Malformed, WireEnum, duration_to_ns, impl_wire_enum};
@@ -52,6 +52,9 @@ impl From<&Measurement> for v1::Measurement {
             profile: measurement.profile.as_ref().map(profile_to_wire).unwrap_or_default(),
             ended_by: measurement.ended_by.map(StepLimit::number),
             engine: measurement.engine.clone(),
+            measures_trims: measurement.measures_trims,
+            rate_search: measurement.rate_search.as_ref().map(Into::into),
+            cpus: measurement.cpus.clone(),
         }
     }
 }
@@ -98,6 +101,9 @@ impl TryFrom<v1::Measurement> for Measurement {
             paused: measurement.paused_ns.map(Duration::from_nanos),
             latency_in_warmup_ns: measurement.latency_in_warmup_ns,
             profile: profile_from_wire(measurement.profile),
+            measures_trims: measurement.measures_trims,
+            rate_search: measurement.rate_search.map(Into::into),
+            cpus: measurement.cpus,
         })
     }
 }
@@ -199,6 +205,26 @@ impl From<TransferPeriod> for v1::Stretch {
 impl From<v1::Stretch> for TransferPeriod {
     fn from(v1::Stretch { length_ns, read_bytes, write_bytes }: v1::Stretch) -> Self {
         Self { length: Duration::from_nanos(length_ns), read_bytes, write_bytes }
+    }
+}
+
+impl From<&RateSearch> for v1::RateSearch {
+    fn from(search: &RateSearch) -> Self {
+        let mut trials = Vec::new();
+        for &RateTrial { iops, latency_ns, met_target } in &search.trials {
+            trials.push(v1::RateTrial { iops, latency_ns, met_target });
+        }
+        Self { iops: search.iops, trials }
+    }
+}
+
+impl From<v1::RateSearch> for RateSearch {
+    fn from(search: v1::RateSearch) -> Self {
+        let mut trials = Vec::new();
+        for v1::RateTrial { iops, latency_ns, met_target } in search.trials {
+            trials.push(RateTrial { iops, latency_ns, met_target });
+        }
+        Self { iops: search.iops, trials }
     }
 }
 
