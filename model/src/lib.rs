@@ -8,8 +8,8 @@
 //! |---|---|
 //! | Basic values | [`text`], [`units`], [`ids`], [`estimate`], [`histogram`] |
 //! | Drives | [`drive`], [`health`], [`selector`] |
-//! | What happens in a run | [`verification`], [`measurement`], [`note`], [`doubt`], [`event`] |
-//! | What a run is asked to do | [`plan`], [`baseline`], [`annotations`], [`header`] |
+//! | What happens in a run | [`verification`], [`measurement`], [`percentile`], [`note`], [`doubt`], [`event`] |
+//! | What a run is asked to do | [`metric`], [`plan`], [`baseline`], [`annotations`], [`header`] |
 //! | Running a plan on one drive | [`steady`], [`task`], [`validity`] |
 //! | A run's data | [`damage`], [`timeline`], [`gate_result`], [`run`] |
 //! | What is derived from a run | [`results`] (its rows and totals), [`verdict`] (its gates) |
@@ -38,8 +38,10 @@ pub mod health;
 pub mod histogram;
 pub mod ids;
 pub mod measurement;
+pub mod metric;
 pub mod night;
 pub mod note;
+pub mod percentile;
 pub mod plan;
 pub mod results;
 pub mod run;

@@ -10,6 +10,8 @@ macro_rules! embed {
 }
 
 const PLANS: &[(&str, &str)] = embed![
+    "quick",
+    "depth-sweep",
     "torture",
     "four-corners",
     "bay-scaling",

@@ -1,15 +1,18 @@
 //! Reads a plan's `[[gate]]` tables. A gate is a limit that a step's figure must meet on each
 //! drive.
 
-use ssdrig_model::plan::{Figure, Gate, Metric, Point, Step};
+use ssdrig_model::metric::MetricKind;
+use ssdrig_model::plan::{Figure, Gate, Point, Step};
 use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::units::Share;
 
 use crate::document::{Node, Table};
 use crate::matrix;
 use crate::problem::Problems;
+use crate::report::take_metric;
 
-const KEYS: [&str; 7] = ["step", "metric", "at", "at_least", "at_most", "baseline", "tolerance"];
+const KEYS: [&str; 8] =
+    ["step", "metric", "direction", "at", "at_least", "at_most", "baseline", "tolerance"];
 const MAX_GATES: usize = 100;
 
 /// Unless the gate sets a `tolerance`, a figure may be 5% worse than the same figure in the
@@ -44,7 +47,7 @@ fn read(node: Node, problems: &mut Problems) -> Option<Gate> {
     problems.check(origin, check_required_keys(&table));
 
     let step = table.read("step", problems, Node::line);
-    let metric = table.read("metric", problems, |node| node.choice("metric", &Metric::NAMES));
+    let metric = take_metric(&mut table, MetricKind::MbPerS, problems);
     let at_least = table.read("at_least", problems, read_figure);
     let at_most = table.read("at_most", problems, read_figure);
     let baseline = table.read("baseline", problems, read_baseline_name);
@@ -62,7 +65,7 @@ fn read(node: Node, problems: &mut Problems) -> Option<Gate> {
     Some(Gate {
         step: step?,
         at: Point(at?),
-        metric: metric.unwrap_or(Metric::MbPerS),
+        metric,
         at_least,
         at_most,
         baseline: baseline.map(|name| (name, Figure(tolerance.unwrap_or(DEFAULT_TOLERANCE)))),

@@ -1,13 +1,14 @@
 //! Reads a plan's `[[report]]` tables, which ask for summaries beyond the row for each step.
 
-use ssdrig_model::plan::{Metric, Report, ReportKind, StepKind, Target};
+use ssdrig_model::metric::{Direction, Metric, MetricKind};
+use ssdrig_model::plan::{Report, ReportKind, StepKind, Target};
 use ssdrig_model::text::Complaint;
 
-use crate::document::Node;
+use crate::document::{Node, Table};
 use crate::problem::Problems;
 use crate::tables::Tables;
 
-const KEYS: [&str; 4] = ["kind", "steps", "metric", "title"];
+const KEYS: [&str; 5] = ["kind", "steps", "metric", "direction", "title"];
 const MAX_REPORTS: usize = 20;
 
 /// A step that a report may list.
@@ -53,8 +54,11 @@ fn read(
     }
     let kind = table.read("kind", problems, |node| node.choice("report", &ReportKind::NAMES));
     let title = table.read("title", problems, Node::line);
-    let metric = table.read("metric", problems, |node| node.choice("metric", &Metric::NAMES));
-    let metric = metric.unwrap_or(Metric::MbPerS);
+    let default_metric = match kind {
+        Some(ReportKind::Grid | ReportKind::LatencyCurve) => MetricKind::MeanLatency,
+        _ => MetricKind::MbPerS,
+    };
+    let metric = take_metric(&mut table, default_metric, problems);
     let step_list = table.take("steps");
     table.reject_remaining_keys(&KEYS, problems);
 
@@ -80,6 +84,20 @@ fn read(
     Some(Report { kind: kind?, title, steps: names, metric })
 }
 
+/// Takes the keys `metric` and `direction` out of the `table` of a report, a gate or a `track`.
+pub(crate) fn take_metric(
+    table: &mut Table,
+    default: MetricKind,
+    problems: &mut Problems,
+) -> Metric {
+    let kind = table.read("metric", problems, |node| node.choice("metric", &MetricKind::NAMES));
+    let kind = kind.unwrap_or(default);
+    let directed = table.read("direction", problems, |node| {
+        Metric::new(kind, Some(node.choice("direction", &Direction::NAMES)?))
+    });
+    directed.unwrap_or(kind.into())
+}
+
 /// Checks that a report of this `kind` can be made with this `metric` and `target`.
 fn check_kind(kind: ReportKind, metric: Metric, target: &Target) -> Result<(), Complaint> {
     let mistake = |cause: &str, help: &str| Err(Complaint::new(cause).help(help));
@@ -88,18 +106,35 @@ fn check_kind(kind: ReportKind, metric: Metric, target: &Target) -> Result<(), C
             "a scaling report needs drives that run together",
             "add together = true to [target]",
         ),
-        ReportKind::Scaling if metric != Metric::MbPerS => {
+        ReportKind::Scaling if metric.kind != MetricKind::MbPerS => {
             mistake("a scaling report is in MB/s", "remove its metric")
         }
-        ReportKind::Cliff if !matches!(metric, Metric::MbPerS | Metric::Iops) => {
+        ReportKind::Cliff if !matches!(metric.kind, MetricKind::MbPerS | MetricKind::Iops) => {
             mistake("a cliff report is about a rate", "use \"mb_per_s\" or \"iops\"")
         }
         ReportKind::Recovery
-            if matches!(metric, Metric::Watts | Metric::JoulesPerGb | Metric::Score) =>
+            if metric.needs_power()
+                || matches!(metric.kind, MetricKind::Score | MetricKind::WriteAmplification) =>
         {
             mistake(
                 "a recovery report is about speed",
                 "use a rate or a latency, or kind = \"table\"",
+            )
+        }
+        ReportKind::Grid | ReportKind::LatencyCurve if !metric.is_latency() => mistake(
+            &format!("the metric of a {} report says which latency it shows", kind.name()),
+            "use a latency such as \"p99_latency_us\", or kind = \"table\"",
+        ),
+        ReportKind::SteadyState if metric.direction.is_some() => mistake(
+            "a steady-state report shows the figures that its steps track",
+            "put the `direction` in `track`",
+        ),
+        ReportKind::Grid | ReportKind::Scaling | ReportKind::Cliff
+            if metric.direction.is_some() =>
+        {
+            mistake(
+                &format!("a {} report covers every direction", kind.name()),
+                "remove its `direction`, or use kind = \"table\"",
             )
         }
         _ => Ok(()),
@@ -113,7 +148,8 @@ fn default_steps(steps: &[NamedStep], report: Option<ReportKind>, metric: Metric
         let is_covered = match step.kind {
             None => true,
             Some(kind) if report == Some(ReportKind::SteadyState) => kind == StepKind::Rounds,
-            Some(kind) if metric == Metric::Score => kind == StepKind::Hook,
+            Some(kind) if metric.kind == MetricKind::Score => kind == StepKind::Hook,
+            Some(kind) if lacks_direction(kind, metric) => false,
             Some(kind) => kind.is_workload() || kind == StepKind::Replay,
         };
         if is_covered {
@@ -121,6 +157,16 @@ fn default_steps(steps: &[NamedStep], report: Option<ReportKind>, metric: Metric
         }
     }
     names
+}
+
+/// Whether every step of this `kind` goes only in another direction than that of `metric`.
+fn lacks_direction(kind: StepKind, metric: Metric) -> bool {
+    let only_direction = match kind {
+        StepKind::SequentialRead | StepKind::RandomRead => Direction::Read,
+        StepKind::SequentialWrite | StepKind::RandomWrite => Direction::Write,
+        _ => return false,
+    };
+    metric.direction.is_some_and(|direction| direction != only_direction)
 }
 
 /// Finds the step that `node` names, checks that the report can show it, and returns its name as
@@ -143,12 +189,12 @@ fn find_step(
             return Err(Complaint::new(format!("step `{name}` has no rounds"))
                 .help("name a step with do = \"rounds\""));
         }
-    } else if metric == Metric::Score {
+    } else if metric.kind == MetricKind::Score {
         if kind != StepKind::Hook {
             return Err(Complaint::new(format!("step `{name}` is not a hook, so it has no score"))
                 .help("name a hook step"));
         }
-    } else if kind.access().is_none() && metric != Metric::Watts {
+    } else if kind.access().is_none() && metric.kind != MetricKind::Watts {
         let cause = format!("step `{name}` neither reads nor writes, so it has no figure");
         return Err(Complaint::new(cause).help("name the step that measures its effect"));
     }

@@ -3,13 +3,15 @@
 
 use std::collections::HashSet;
 
-use ssdrig_model::plan::{Coordinate, Metric, Step};
+use ssdrig_model::metric::{Metric, MetricKind};
+use ssdrig_model::plan::{Coordinate, Step};
 use ssdrig_model::steady::WINDOW_ROUNDS;
 use ssdrig_model::text::Complaint;
 
 use crate::document::Node;
 use crate::matrix;
 use crate::problem::Problems;
+use crate::report::take_metric;
 
 const MAX_TRACKED_FIGURES: usize = 16;
 const EXAMPLE: &str =
@@ -44,9 +46,9 @@ fn read_figure(
 ) -> Option<(u32, Metric)> {
     let mut table = node.clone().into_table(EXAMPLE, problems);
     let name = table.read("step", problems, Node::line);
-    let metric = table.read("metric", problems, |node| node.choice("metric", &Metric::NAMES));
+    let metric = take_metric(&mut table, MetricKind::Iops, problems);
     let at = matrix::take_at(&mut table, problems);
-    table.reject_remaining_keys(&["step", "metric", "at"], problems);
+    table.reject_remaining_keys(&["step", "metric", "direction", "at"], problems);
     let at = at?;
 
     let mut matches = Vec::new();
@@ -66,7 +68,7 @@ fn read_figure(
         .help(format!("write {EXAMPLE}"));
         problems.add(node.origin, complaint);
     }
-    Some((*matches.first()?, metric.unwrap_or(Metric::Iops)))
+    Some((*matches.first()?, metric))
 }
 
 fn is_at(step: &Step, wanted: &Coordinate, overridden_keys: &HashSet<String>) -> bool {

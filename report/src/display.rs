@@ -9,7 +9,7 @@ use ssdrig_model::doubt::Doubts;
 use ssdrig_model::drive::{Drive, HostSetup};
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
-use ssdrig_model::plan::Metric;
+use ssdrig_model::metric::{Metric, MetricKind};
 use ssdrig_model::results::Series;
 use ssdrig_model::run::RunState;
 use ssdrig_model::text::printable;
@@ -119,8 +119,8 @@ pub(crate) fn percent(share: f64) -> String {
 
 /// Formats a value of `metric` without its unit.
 pub(crate) fn metric_value(metric: Metric, value: f64) -> String {
-    match metric {
-        Metric::Iops | Metric::BusyIops => count(value),
+    match metric.kind {
+        MetricKind::Iops | MetricKind::BusyIops => count(value),
         _ => figure(value),
     }
 }
@@ -136,28 +136,48 @@ pub(crate) fn optional_metric_value(metric: Metric, value: Option<f64>) -> Strin
 /// Formats a value of `metric` with its unit, for use in a sentence.
 pub(crate) fn quantity(metric: Metric, value: f64) -> String {
     let number = metric_value(metric, value);
-    match metric {
-        Metric::Score => format!("a score of {number}"),
-        Metric::MeanLatency => format!("{number} µs mean latency"),
-        Metric::P99Latency => format!("{number} µs p99 latency"),
+    match (metric.kind, metric.percentile()) {
+        (MetricKind::Score, _) => format!("a score of {number}"),
+        (MetricKind::WriteAmplification, _) => format!("a write amplification of {number}"),
+        (_, Some(percentile)) => {
+            format!("{number} µs {percentile} {}", metric.with_direction_before("latency"))
+        }
+        _ if metric.is_latency() => format!("{number} µs {}", latency_name(metric)),
         _ => format!("{number} {}", unit(metric)),
     }
 }
 
 /// Returns the unit of `metric`, for the title of a table or an axis.
-pub(crate) fn unit(metric: Metric) -> &'static str {
-    match metric {
-        Metric::MbPerS => "MB/s",
-        Metric::Iops => "IOPS",
-        Metric::BusyMbPerS => "MB/s while busy",
-        Metric::BusyIops => "IOPS while busy",
-        Metric::BusySeconds => "seconds busy",
-        Metric::Watts => "watts",
-        Metric::Score => "score",
-        Metric::JoulesPerGb => "joules per GB",
-        Metric::MeanLatency => "mean latency, µs",
-        Metric::P99Latency => "99th percentile latency, µs",
+pub(crate) fn unit(metric: Metric) -> String {
+    let unit = match metric.kind {
+        MetricKind::MbPerS => "MB/s",
+        MetricKind::Iops => "IOPS",
+        MetricKind::BusyMbPerS => "MB/s while busy",
+        MetricKind::BusyIops => "IOPS while busy",
+        MetricKind::BusySeconds => "seconds busy",
+        MetricKind::Watts => "watts",
+        MetricKind::Score => "score",
+        MetricKind::JoulesPerGb => "joules per GB",
+        MetricKind::WriteAmplification => return "write amplification".to_owned(),
+        // Every other metric is a latency.
+        _ => return format!("{}, µs", latency_name(metric)),
+    };
+    metric.with_direction_before(unit)
+}
+
+/// Returns the words for a `metric` that is a latency, such as "99th percentile read latency".
+pub(crate) fn latency_name(metric: Metric) -> String {
+    let latency = metric.with_direction_before("latency");
+    match metric.percentile() {
+        Some(percentile) => format!("{}th percentile {latency}", percentile.number()),
+        None if metric.kind == MetricKind::MaxLatency => format!("maximum {latency}"),
+        None => format!("mean {latency}"),
     }
+}
+
+/// Whether a simulated drive's figure for `metric` needs the [`SIMULATED_TAIL_WARNING`].
+pub(crate) fn is_tail_latency(metric: Metric) -> bool {
+    metric.is_latency() && !matches!(metric.kind, MetricKind::MeanLatency | MetricKind::P50Latency)
 }
 
 /// Formats an estimate as its mean, or gives "n/a" if there is none. If the step was repeated, half

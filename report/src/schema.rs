@@ -2,7 +2,8 @@
 //! `ssdrig check` knows the rules about which keys go together.
 
 use serde_json::{Map, Value, json};
-use ssdrig_model::plan::{Metric, ReportKind, StepKind};
+use ssdrig_model::metric::{Direction, MetricKind};
+use ssdrig_model::plan::{ReportKind, StepKind};
 use ssdrig_plan_compiler::{STEP_KEYS, ValueType};
 
 /// Returns the whole schema.
@@ -71,6 +72,7 @@ fn step() -> Value {
     let tracked_figure = table(json!({
         "step": string("The name of a nested step"),
         "metric": metric(),
+        "direction": direction(),
         "at": {"description": "A point of the nested step's matrix", "type": "object"},
     }));
 
@@ -126,6 +128,7 @@ fn report() -> Value {
         "kind": {"enum": ReportKind::NAMES.map(|(name, _)| name)},
         "title": string("The report's heading"),
         "metric": metric(),
+        "direction": direction(),
         "steps": list("The names of the steps to report on", json!({"type": "string"})),
     }))
 }
@@ -134,6 +137,7 @@ fn gate() -> Value {
     table(json!({
         "step": string("The name of the step that the gate checks"),
         "metric": metric(),
+        "direction": direction(),
         "at": {"description": "Check only these values of the step's matrix", "type": "object"},
         "at_least": {"type": "number"},
         "at_most": {"type": "number"},
@@ -143,7 +147,14 @@ fn gate() -> Value {
 }
 
 fn metric() -> Value {
-    json!({"enum": Metric::NAMES.map(|(name, _)| name)})
+    json!({"enum": MetricKind::NAMES.map(|(name, _)| name)})
+}
+
+fn direction() -> Value {
+    json!({
+        "description": "The only I/Os that the metric covers",
+        "enum": Direction::NAMES.map(|(name, _)| name),
+    })
 }
 
 /// Returns the schema of a TOML table that may have these `properties` and no others.

@@ -81,16 +81,20 @@ fn describe_workload(step: &StepOutline) -> String {
     let Some(workload) = workload_in_words(step) else {
         return with_settings(step.kind_name.clone(), &settings);
     };
+    with_block_size(workload, &settings)
+}
 
-    // A single block size goes first, as in "128 KiB sequential write". A mix of block sizes has no
-    // `number`, and is too long to go first, so it stays among the other settings.
+/// Returns `workload` with its `settings` in words, as in "128 KiB sequential write, QD 1".
+pub(crate) fn with_block_size(workload: &str, settings: &Point) -> String {
+    // A mix of block sizes has no `number`, and is too long to go first, so it stays among the other
+    // settings.
     if let Some(block_size) = settings.get("block_size")
         && let Some(block_bytes) = block_size.number
     {
         let sized_workload = format!("{} {workload}", binary_size(block_bytes));
         return with_settings(sized_workload, &settings.without("block_size"));
     }
-    with_settings(workload.to_owned(), &settings)
+    with_settings(workload.to_owned(), settings)
 }
 
 /// Returns the words for the kind of a read, write or mixed step, or `None` for any other step.

@@ -35,6 +35,7 @@ mod failures;
 mod figures;
 mod files;
 mod formats;
+mod grids;
 mod guard;
 mod health;
 mod hooks;

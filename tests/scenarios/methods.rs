@@ -18,14 +18,14 @@ fn write_small_model(home: &Home) {
 }
 
 #[test]
-fn all_sixteen_plans_run_on_a_simulated_drive_and_on_a_file() {
+fn every_built_in_plan_runs_on_a_simulated_drive_and_on_a_file() {
     let home = home!();
     write_small_model(&home);
     for name in ["a", "b"] {
         home.enroll_file(name, "8MiB");
     }
     let plans = home.json("plans");
-    assert_eq!(list(&plans["plans"]).len(), 16);
+    assert_eq!(list(&plans["plans"]).len(), 18);
 
     for plan in column(&plans["plans"], "name") {
         // `--shorten` alone does not make these plans fit a test's drives and time.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ssdrig_model::ids::RunId;
-use ssdrig_model::plan::Metric;
+use ssdrig_model::metric::{Metric, MetricKind};
 use ssdrig_model::selector::PROPERTIES;
 use ssdrig_model::text::{Complaint, check_line, check_name};
 use ssdrig_report::Format;
@@ -86,10 +86,10 @@ pub fn parse_sim_speed(text: &str) -> Result<f64, &'static str> {
 
 /// Makes a parser that also gives clap the metrics' names, for the help and the completions.
 pub fn metric_parser() -> impl TypedValueParser<Value = Metric> {
-    PossibleValuesParser::new(Metric::NAMES.map(|(name, _)| name)).map(|given| {
-        let found = Metric::NAMES.into_iter().find(|(name, _)| *name == given);
+    PossibleValuesParser::new(MetricKind::NAMES.map(|(name, _)| name)).map(|given| {
+        let found = MetricKind::NAMES.into_iter().find(|(name, _)| *name == given);
         let (_, metric) = found.expect("clap has checked the name");
-        metric
+        Metric::from(metric)
     })
 }
 

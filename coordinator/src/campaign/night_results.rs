@@ -132,7 +132,7 @@ fn reasons_for_not_passing(
 
 /// Says which gate a drive did not pass, what was measured, and what notes the figure has.
 fn describe_gate(gate: &GateResult) -> String {
-    let mut text = format!("the gate on {} of `{}`", gate.metric.name(), gate.title);
+    let mut text = format!("the gate on {} of `{}`", gate.metric, gate.title);
     // If the gate failed, `gate.reason` includes the figure already.
     if gate.outcome != Outcome::GateFailed
         && let Some(value) = gate.value

@@ -145,7 +145,7 @@ fn moved_data(series: &Series) -> bool {
 }
 
 fn step_rate(series: &Series) -> Option<StepRate> {
-    let mb_per_s = series.estimate(Metric::MbPerS)?.mean;
+    let mb_per_s = series.estimate(Metric::MB_PER_S)?.mean;
     Some(StepRate { title: series.last().step.title(), mb_per_s })
 }
 

@@ -1,7 +1,6 @@
-//! A plan's `[[report]]` tables, which ask for summary tables and conclusions in plain words, and
-//! the metrics that reports and gates (pass-or-fail limits) can use.
+//! A plan's `[[report]]` tables, which ask for summary tables and conclusions in plain words.
 
-use crate::measurement::{Latencies, Measurement};
+pub use crate::metric::Metric;
 use crate::text::name_of;
 
 /// One `[[report]]` of a plan.
@@ -28,106 +27,24 @@ pub enum ReportKind {
     Cliff,
     /// The report shows whether and when the figures of `rounds` steps became steady.
     SteadyState,
-}
-
-/// A kind of figure that a report or a gate can look at. Reads and writes count together.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Metric {
-    MbPerS,
-    Iops,
-    MeanLatency,
-    P99Latency,
-    Watts,
-    JoulesPerGb,
-    /// The throughput over only the time in which I/O was outstanding.
-    BusyMbPerS,
-    /// The IOPS over only the time in which I/O was outstanding.
-    BusyIops,
-    /// The time in which I/O was outstanding.
-    BusySeconds,
-    /// The number that a hook (an external program that runs as a step) printed.
-    Score,
+    /// The report shows the MB/s, IOPS and latency of each test, with reads and writes side by side.
+    Grid,
+    /// The report shows how latency grows with IOPS, as a matrix raises the load.
+    LatencyCurve,
 }
 
 impl ReportKind {
-    pub const NAMES: [(&str, Self); 5] = [
+    pub const NAMES: [(&str, Self); 7] = [
         ("table", Self::Table),
         ("recovery", Self::Recovery),
         ("scaling", Self::Scaling),
         ("cliff", Self::Cliff),
         ("steady-state", Self::SteadyState),
+        ("grid", Self::Grid),
+        ("latency-curve", Self::LatencyCurve),
     ];
 
     pub fn name(self) -> &'static str {
         name_of(&Self::NAMES, self)
-    }
-}
-
-impl Metric {
-    pub const NAMES: [(&str, Self); 10] = [
-        ("mb_per_s", Self::MbPerS),
-        ("iops", Self::Iops),
-        ("mean_latency_us", Self::MeanLatency),
-        ("p99_latency_us", Self::P99Latency),
-        ("watts", Self::Watts),
-        ("joules_per_gb", Self::JoulesPerGb),
-        ("busy_mb_per_s", Self::BusyMbPerS),
-        ("busy_iops", Self::BusyIops),
-        ("busy_seconds", Self::BusySeconds),
-        ("score", Self::Score),
-    ];
-
-    pub fn name(self) -> &'static str {
-        name_of(&Self::NAMES, self)
-    }
-
-    pub fn is_lower_better(self) -> bool {
-        matches!(
-            self,
-            Self::MeanLatency
-                | Self::P99Latency
-                | Self::Watts
-                | Self::JoulesPerGb
-                | Self::BusySeconds
-        )
-    }
-
-    /// Computes this metric from a step's measurement. Returns `None` if the step did not measure
-    /// it.
-    pub fn value_from(self, measurement: &Measurement) -> Option<f64> {
-        let transfers = measurement.tallies.transfers();
-        match self {
-            Self::Watts => measurement.watts(),
-            Self::Score => measurement.score.as_ref()?.value(),
-            // Every other metric describes reads and writes.
-            _ if transfers.timed_ios() == 0 => None,
-            Self::JoulesPerGb if transfers.bytes == 0 => None,
-            Self::JoulesPerGb => {
-                Some(measurement.microjoules? as f64 * 1e3 / transfers.bytes as f64)
-            }
-            Self::MbPerS => transfers.mb_per_s(measurement.elapsed),
-            Self::Iops => transfers.iops(measurement.elapsed),
-            Self::BusyMbPerS => transfers.mb_per_s(measurement.busy?),
-            Self::BusyIops => transfers.iops(measurement.busy?),
-            Self::BusySeconds => measurement.busy.map(|busy| busy.as_secs_f64()),
-            Self::MeanLatency | Self::P99Latency => {
-                self.latency_us_from(&measurement.transfer_latencies())
-            }
-        }
-    }
-
-    pub fn is_latency(self) -> bool {
-        matches!(self, Self::MeanLatency | Self::P99Latency)
-    }
-
-    /// Computes this metric in microseconds. Returns `None` if it is not a latency, or if there
-    /// were no I/Os.
-    pub fn latency_us_from(self, latencies: &Latencies) -> Option<f64> {
-        let latency_ns = match self {
-            Self::MeanLatency => latencies.tally.mean_latency_ns()?,
-            Self::P99Latency => latencies.quantile_ns(0.99)? as f64,
-            _ => return None,
-        };
-        Some(latency_ns / 1e3)
     }
 }

@@ -8,8 +8,9 @@ use crate::doubt::Doubts;
 use crate::estimate::{Estimate, NEGLIGIBLE_SHARE};
 use crate::event::StepStatus;
 use crate::measurement::{Latencies, Measurement};
+use crate::metric::{Direction, Metric, MetricKind};
 use crate::note::Note;
-use crate::plan::{Metric, Point};
+use crate::plan::Point;
 
 /// One drive's rows for one step, stream and matrix point, through all of its rounds and repeats.
 /// Rows that a retry has replaced are left out, and so are rounds before the steady-state window
@@ -59,7 +60,7 @@ impl<'a> Series<'a> {
     /// repeats, each of which is the mean of its rounds.
     pub fn estimate(&self, metric: Metric) -> Option<Estimate> {
         if metric.is_latency() {
-            return self.latency_estimate(metric, Measurement::transfer_latencies);
+            return self.latency_estimate(metric, |measured| metric.latencies_from(measured));
         }
 
         let mut repeat_means = Vec::new();
@@ -76,15 +77,19 @@ impl<'a> Series<'a> {
     /// The latency figure for the series' flushes, if it has any. A write is not safe until its
     /// flush is done, so this figure is shown next to the latency of the writes.
     pub fn flush_estimate(&self, metric: Metric) -> Option<Estimate> {
+        if metric.direction.is_some_and(|direction| direction != Direction::Write) {
+            return None;
+        }
         self.latency_estimate(metric, Measurement::flush_latencies)
     }
 
     /// Computes a latency from all of the I/Os that `latencies_of` selects. The confidence interval
-    /// comes from how much the repeats differ.
+    /// comes from how much the repeats differ, so there is none if a repeat has too few I/Os for a
+    /// figure of its own.
     fn latency_estimate(
         &self,
         metric: Metric,
-        latencies_of: fn(&Measurement) -> Latencies,
+        latencies_of: impl Fn(&Measurement) -> Latencies,
     ) -> Option<Estimate> {
         let mut all = Latencies::default();
         let mut repeat_figures = Vec::new();
@@ -94,10 +99,42 @@ impl<'a> Series<'a> {
                 let round = latencies_of(row.usable_measurement()?);
                 repeat.add(&round.tally, &round.histogram);
             }
-            repeat_figures.push(metric.latency_us_from(&repeat)?);
+            if repeat.tally.timed_ios() == 0 {
+                return None;
+            }
+            repeat_figures.push(metric.latency_us_from(&repeat));
             all.add(&repeat.tally, &repeat.histogram);
         }
-        Some(Estimate::from_values(&repeat_figures)?.centred_on(metric.latency_us_from(&all)?))
+
+        let figure = metric.latency_us_from(&all)?;
+        let repeat_figures: Option<Vec<f64>> = repeat_figures.into_iter().collect();
+        Some(Estimate::from_values(&repeat_figures.unwrap_or(vec![figure]))?.centred_on(figure))
+    }
+
+    /// Says why the series has no figure for `metric`, worded to fit inside a longer message.
+    pub fn reason_for_no_figure(&self, metric: Metric) -> String {
+        let measurements: Option<Vec<_>> =
+            self.0.iter().map(|row| row.usable_measurement()).collect();
+        if let Some(measurements) = measurements {
+            let ios: u64 =
+                measurements.iter().map(|measured| metric.tally_from(measured).timed_ios()).sum();
+            if ios == 0
+                && let Some(direction) = metric.direction_name()
+            {
+                return format!("it has no {direction}s");
+            }
+            if let Some(percentile) = metric.percentile()
+                && (1..percentile.min_ios()).contains(&ios)
+            {
+                let needed = percentile.min_ios();
+                let noun = metric.direction_name().unwrap_or("I/O");
+                return format!("{percentile} needs {needed} {noun}s, and it has only {ios}");
+            }
+            if metric.kind == MetricKind::WriteAmplification {
+                return "its write amplification was not measured".to_owned();
+            }
+        }
+        "it has no figure that can be trusted".to_owned()
     }
 
     pub fn doubts(&self) -> Doubts {
@@ -136,7 +173,7 @@ pub(super) fn note_noisy_repeats(rows: &mut [Row]) {
 
     for indices in group_into_series(rows) {
         let series = Series::from_indices(rows, &indices);
-        let Some(estimate) = series.estimate(Metric::MbPerS) else { continue };
+        let Some(estimate) = series.estimate(Metric::MB_PER_S) else { continue };
         let Some(margin) = estimate.margin() else { continue };
 
         let margin_share = margin / estimate.mean;

@@ -6,7 +6,8 @@
 use super::baselines::BaselineMismatch;
 use crate::estimate::Estimate;
 use crate::event::Outcome;
-use crate::plan::{Figure, Gate, Metric};
+use crate::metric::{Metric, MetricKind};
+use crate::plan::{Figure, Gate};
 
 /// No number in a reason has more decimals than this.
 const MAX_DECIMALS: usize = 6;
@@ -156,14 +157,16 @@ fn too_close_to_decide(metric: Metric, estimate: Estimate) -> String {
 }
 
 fn with_unit(number: &str, metric: Metric) -> String {
-    let unit = match metric {
-        Metric::MbPerS | Metric::BusyMbPerS => "MB/s",
-        Metric::Iops | Metric::BusyIops => "IOPS",
-        Metric::MeanLatency | Metric::P99Latency => "µs",
-        Metric::Watts => "W",
-        Metric::JoulesPerGb => "J/GB",
-        Metric::BusySeconds => "s",
-        Metric::Score => return format!("a score of {number}"),
+    let unit = match metric.kind {
+        MetricKind::MbPerS | MetricKind::BusyMbPerS => "MB/s",
+        MetricKind::Iops | MetricKind::BusyIops => "IOPS",
+        MetricKind::Watts => "W",
+        MetricKind::JoulesPerGb => "J/GB",
+        MetricKind::BusySeconds => "s",
+        MetricKind::Score => return format!("a score of {number}"),
+        MetricKind::WriteAmplification => return format!("a write amplification of {number}"),
+        // Every other metric is a latency.
+        _ => "µs",
     };
     format!("{number} {unit}")
 }
@@ -207,17 +210,17 @@ mod tests {
     }
 
     fn reason_against_minimum(repeats: &[f64], limit: f64) -> String {
-        check_fixed_limit(Metric::MbPerS, estimate(repeats), LimitKind::AtLeast, limit).reason
+        check_fixed_limit(Metric::MB_PER_S, estimate(repeats), LimitKind::AtLeast, limit).reason
     }
 
     #[test]
     fn a_figure_that_is_worse_than_its_baseline_is_given_with_the_difference() {
         assert_eq!(
-            reason_against_baseline(Metric::MbPerS, &[218.912], 328.355),
+            reason_against_baseline(Metric::MB_PER_S, &[218.912], 328.355),
             "218.9 MB/s is 33% below the baseline `golden` (328.4 MB/s), and the gate allows 5%"
         );
         assert_eq!(
-            reason_against_baseline(Metric::P99Latency, &[210.08], 200.0),
+            reason_against_baseline(MetricKind::P99Latency.into(), &[210.08], 200.0),
             "210.1 µs is 5.04% above the baseline `golden` (200 µs), and the gate allows 5%"
         );
     }
@@ -225,7 +228,7 @@ mod tests {
     #[test]
     fn the_tolerance_is_not_mentioned_for_a_figure_that_beats_its_baseline() {
         assert_eq!(
-            reason_against_baseline(Metric::Iops, &[12_000.0], 10_000.0),
+            reason_against_baseline(Metric::IOPS, &[12_000.0], 10_000.0),
             "12000 IOPS is 20% above the baseline `golden` (10000 IOPS)"
         );
     }

@@ -53,7 +53,7 @@ fn check_series(gate: &Gate, series: &Series, baseline_figures: &[BaselineFigure
         }
         check_limits(gate, estimate, matching.map(|figures| mean(&figures)))
     } else {
-        LimitCheck::inconclusive("it has no figure that can be trusted".to_owned())
+        LimitCheck::inconclusive(series.reason_for_no_figure(gate.metric))
     };
     let LimitCheck { mut outcome, mut reason } = check;
 

@@ -3,10 +3,11 @@
 
 use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::ids::RunId;
-use ssdrig_model::plan::{Figure, Fingerprint, Gate, Metric};
+use ssdrig_model::plan::{Figure, Fingerprint, Gate};
 
+use super::Malformed;
+use super::metric::{metric_from_wire, metric_to_wire};
 use super::plan::{point_from_wire, point_to_wire};
-use super::{Malformed, WireEnum};
 use crate::v1;
 
 /// Converts a number to a figure, which must be finite.
@@ -19,6 +20,7 @@ fn figure_from_wire(value: f64) -> Result<Figure, Malformed> {
 
 impl From<Gate> for v1::Gate {
     fn from(gate: Gate) -> Self {
+        let (metric, directed_metric) = metric_to_wire(gate.metric);
         let (baseline, tolerance) = match gate.baseline {
             Some((name, tolerance)) => (Some(name), tolerance.0),
             None => (None, 0.0),
@@ -26,7 +28,8 @@ impl From<Gate> for v1::Gate {
         Self {
             step: gate.step,
             at: point_to_wire(gate.at),
-            metric: gate.metric.number(),
+            metric,
+            directed_metric,
             at_least: gate.at_least.map(|figure| figure.0),
             at_most: gate.at_most.map(|figure| figure.0),
             baseline,
@@ -39,7 +42,7 @@ impl TryFrom<v1::Gate> for Gate {
     type Error = Malformed;
 
     fn try_from(gate: v1::Gate) -> Result<Self, Malformed> {
-        let metric = Metric::from_number(gate.metric)?;
+        let metric = metric_from_wire(gate.metric, gate.directed_metric)?;
         let tolerance = figure_from_wire(gate.tolerance)?;
         Ok(Self {
             step: gate.step,
@@ -55,6 +58,7 @@ impl TryFrom<v1::Gate> for Gate {
 impl From<&BaselineFigure> for v1::Reference {
     fn from(reference: &BaselineFigure) -> Self {
         let reference = reference.clone();
+        let (metric, directed_metric) = metric_to_wire(reference.metric);
         Self {
             baseline: reference.baseline,
             run: reference.run.0,
@@ -65,7 +69,8 @@ impl From<&BaselineFigure> for v1::Reference {
             summary: reference.summary,
             fingerprint: reference.fingerprint.map(|fingerprint| fingerprint.0),
             prepared_otherwise: reference.is_prepared_differently,
-            metric: reference.metric.number(),
+            metric,
+            directed_metric,
             value: reference.value.0,
             notes: reference.note_codes,
         }
@@ -86,7 +91,7 @@ impl TryFrom<v1::Reference> for BaselineFigure {
             summary: reference.summary,
             fingerprint: reference.fingerprint.map(Fingerprint),
             is_prepared_differently: reference.prepared_otherwise,
-            metric: Metric::from_number(reference.metric)?,
+            metric: metric_from_wire(reference.metric, reference.directed_metric)?,
             value: figure_from_wire(reference.value)?,
             note_codes: reference.notes,
         })

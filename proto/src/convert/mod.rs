@@ -9,6 +9,7 @@ mod event;
 mod gate;
 mod health;
 mod measurement;
+mod metric;
 mod night;
 mod plan;
 mod run;

@@ -7,19 +7,15 @@
 use std::collections::BTreeMap;
 
 use ssdrig_model::plan::{
-    Coordinate, Fingerprint, Metric, Outline, PlanSource, Point, Report, ReportKind, Rounds,
-    StepOutline, StepPosition,
+    Coordinate, Fingerprint, Outline, PlanSource, Point, Report, ReportKind, Rounds, StepOutline,
+    StepPosition,
 };
 
+use super::metric::{metric_from_wire, metric_to_wire};
 use super::{Malformed, WireEnum, convert_all, impl_wire_enum, parse_trace_hash};
 use crate::v1;
 
-impl_wire_enum!(ReportKind as v1::ReportKind: Table, Recovery, Scaling, Cliff, SteadyState);
-impl_wire_enum!(
-    Metric as v1::Metric:
-    MbPerS, Iops, MeanLatency, P99Latency, Watts, JoulesPerGb, Score, BusyMbPerS, BusyIops,
-    BusySeconds
-);
+impl_wire_enum!(ReportKind as v1::ReportKind: Table, Recovery, Scaling, Cliff, SteadyState, Grid, LatencyCurve);
 
 impl From<&PlanSource> for v1::PlanSource {
     fn from(source: &PlanSource) -> Self {
@@ -82,11 +78,13 @@ impl TryFrom<v1::Outline> for Outline {
 
 impl From<Report> for v1::Report {
     fn from(report: Report) -> Self {
+        let (metric, directed_metric) = metric_to_wire(report.metric);
         Self {
             kind: report.kind.number(),
             title: report.title,
             steps: report.steps,
-            metric: report.metric.number(),
+            metric,
+            directed_metric,
         }
     }
 }
@@ -99,7 +97,7 @@ impl TryFrom<v1::Report> for Report {
             kind: ReportKind::from_number(report.kind)?,
             title: report.title,
             steps: report.steps,
-            metric: Metric::from_number(report.metric)?,
+            metric: metric_from_wire(report.metric, report.directed_metric)?,
         })
     }
 }
@@ -148,7 +146,8 @@ impl From<Rounds> for v1::Rounds {
     fn from(rounds: Rounds) -> Self {
         let mut tracked = Vec::new();
         for (step, metric) in rounds.tracked {
-            tracked.push(v1::Tracked { step, metric: metric.number() });
+            let (metric, directed_metric) = metric_to_wire(metric);
+            tracked.push(v1::Tracked { step, metric, directed_metric });
         }
         Self { most: rounds.max_rounds, steps_per_round: rounds.steps_per_round, tracked }
     }
@@ -160,7 +159,7 @@ impl TryFrom<v1::Rounds> for Rounds {
     fn try_from(rounds: v1::Rounds) -> Result<Self, Malformed> {
         let mut tracked = Vec::new();
         for figure in rounds.tracked {
-            tracked.push((figure.step, Metric::from_number(figure.metric)?));
+            tracked.push((figure.step, metric_from_wire(figure.metric, figure.directed_metric)?));
         }
         Ok(Self { max_rounds: rounds.most, steps_per_round: rounds.steps_per_round, tracked })
     }

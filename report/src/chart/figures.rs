@@ -207,7 +207,7 @@ fn line_chart(
     let value_names = sweep.iter().map(|value| value.text.clone());
     let x_axis = Axis::categorical(&step::key_in_words(&sweep[0].key), value_names);
     let drawn_curves = curves.iter().map(|curve| curve.draw(sweep)).collect();
-    let mut plot = LinePlot::new(x_axis, display::unit(metric), drawn_curves);
+    let mut plot = LinePlot::new(x_axis, &display::unit(metric), drawn_curves);
     if plot.min_y() > 0.0 && plot.max_y() > plot.min_y() * MAX_LINEAR_RATIO {
         plot.use_logarithmic_y_axis();
     }

@@ -5,8 +5,14 @@ use super::{Axis, DataPoint};
 /// How many equal slices the horizontal axis is cut into.
 const SLICES: f64 = 500.0;
 
-/// Keeps only the lowest and the highest of `points` in each slice of `x_axis`.
+const MAX_UNTHINNED_POINTS: usize = 64;
+
+/// Keeps only the lowest and the highest of `points` in each slice of `x_axis`. A short curve
+/// keeps every point, because each may be a measurement that is drawn as a dot.
 pub(super) fn thin(points: &[DataPoint], x_axis: &Axis) -> Vec<DataPoint> {
+    if points.len() <= MAX_UNTHINNED_POINTS {
+        return points.to_vec();
+    }
     let slice_index = |point: &DataPoint| (x_axis.position(point.x) * SLICES) as u32;
 
     let mut kept = Vec::new();

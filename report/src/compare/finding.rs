@@ -1,9 +1,10 @@
 //! The *finding* of a comparison: a sentence that sums up how one side (one drive in one run)
 //! differs from the first side, A.
 
-use ssdrig_model::plan::Metric;
+use ssdrig_model::metric::{Metric, MetricKind};
 
 use super::{Comparison, Difference, side_letter};
+use crate::display;
 
 /// A side's difference from side A in one step.
 struct StepDifference {
@@ -15,7 +16,7 @@ struct StepDifference {
 struct MetricWords {
     /// The metric's name, or `None` for a throughput. A finding about throughput needs no noun, as
     /// in "B is 31% slower".
-    noun: Option<&'static str>,
+    noun: Option<String>,
     lower: &'static str,
     higher: &'static str,
 }
@@ -45,7 +46,7 @@ pub(super) fn summarise(comparison: &Comparison, side_index: usize) -> Option<St
 
 fn sentence(side_letter: &str, metric: Metric, differences: Vec<StepDifference>) -> String {
     let words = MetricWords::new(metric);
-    let subject = match words.noun {
+    let subject = match &words.noun {
         Some(noun) => format!("{side_letter}'s {noun}"),
         None => side_letter.to_owned(),
     };
@@ -130,17 +131,18 @@ impl StepDifference {
 
 impl MetricWords {
     fn new(metric: Metric) -> Self {
-        let noun = match metric {
-            Metric::MbPerS | Metric::Iops => {
+        let noun = match metric.kind {
+            MetricKind::MbPerS | MetricKind::Iops if metric.direction.is_none() => {
                 return Self { noun: None, lower: "slower", higher: "faster" };
             }
-            Metric::BusyMbPerS | Metric::BusyIops => "throughput while busy",
-            Metric::BusySeconds => "busy time",
-            Metric::MeanLatency => "mean latency",
-            Metric::P99Latency => "99th percentile latency",
-            Metric::Watts => "power",
-            Metric::JoulesPerGb => "energy per GB",
-            Metric::Score => "score",
+            MetricKind::MbPerS | MetricKind::Iops => metric.with_direction_before("throughput"),
+            MetricKind::BusyMbPerS | MetricKind::BusyIops => "throughput while busy".to_owned(),
+            MetricKind::BusySeconds => "busy time".to_owned(),
+            MetricKind::Watts => "power".to_owned(),
+            MetricKind::JoulesPerGb => "energy per GB".to_owned(),
+            MetricKind::Score | MetricKind::WriteAmplification => display::unit(metric),
+            // Every other metric is a latency.
+            _ => display::latency_name(metric),
         };
         Self { noun: Some(noun), lower: "lower", higher: "higher" }
     }
@@ -159,7 +161,7 @@ mod tests {
     fn one_slower_step_is_named() {
         let steps = vec![step("fill", -31.4, None), step("rr", 0.0, None)];
         assert_eq!(
-            sentence("B", Metric::MbPerS, steps),
+            sentence("B", Metric::MB_PER_S, steps),
             "B is 31% slower at `fill`, and the same elsewhere."
         );
     }
@@ -168,7 +170,7 @@ mod tests {
     fn several_changes_are_given_as_a_range() {
         let steps = vec![step("a", 40.0, None), step("b", 2.5, None), step("c", -12.0, None)];
         assert_eq!(
-            sentence("B", Metric::MeanLatency, steps),
+            sentence("B", Metric::MEAN_LATENCY, steps),
             "B's mean latency is 12% lower at `c`, and higher at 2 steps (from 2.5% at `b` to 40% \
              at `a`)."
         );
@@ -179,7 +181,7 @@ mod tests {
         let finding = |interval_percent| {
             let mut close = step("w", 0.1, Some(false));
             close.difference.interval_percent = Some(interval_percent);
-            sentence("B", Metric::Iops, vec![close])
+            sentence("B", Metric::IOPS, vec![close])
         };
         assert_eq!(finding([-0.2, 0.4]), "B is the same at every step.");
         assert_eq!(finding([-45.0, 80.0]), "B is not detectably different at any step.");
@@ -188,7 +190,7 @@ mod tests {
     #[test]
     fn a_difference_that_may_be_chance_is_not_called_the_same() {
         assert_eq!(
-            sentence("B", Metric::Iops, vec![step("w", 20.0, Some(false))]),
+            sentence("B", Metric::IOPS, vec![step("w", 20.0, Some(false))]),
             "B is not detectably different at any step."
         );
     }

@@ -125,7 +125,7 @@ impl<'a> Comparison<'a> {
             .collect();
 
         let mut warnings = conditions::warnings(sides, &steps);
-        if metric == Metric::P99Latency && sides.iter().any(|side| side.drive.is_simulated()) {
+        if display::is_tail_latency(metric) && sides.iter().any(|side| side.drive.is_simulated()) {
             warnings.push(display::SIMULATED_TAIL_WARNING.to_owned());
         }
         Self { sides, metric, steps, warnings }

@@ -2,6 +2,8 @@
 //! Each kind of report has a module that fills in a [`ReportTable`].
 
 mod cliff;
+mod grid;
+mod latency_curve;
 mod recovery;
 mod scaling;
 mod spare_area;
@@ -54,7 +56,10 @@ struct ReportLine {
 impl ReportTable {
     fn new(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Self {
         match report.kind {
-            ReportKind::Table | ReportKind::Recovery => summary::table(report, results, footnotes),
+            ReportKind::Table | ReportKind::Recovery | ReportKind::LatencyCurve => {
+                summary::table(report, results, footnotes)
+            }
+            ReportKind::Grid => grid::table(report, results, footnotes),
             ReportKind::Scaling => scaling::table(report, results, footnotes),
             ReportKind::Cliff => cliff::table(report, results, footnotes),
             ReportKind::SteadyState => steady_state::table(report, results, footnotes),
@@ -79,8 +84,8 @@ impl ReportTable {
 /// Returns the table and the findings of `report`, for people.
 pub(crate) fn section(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Section {
     let ReportTable { table, remarks, findings, .. } = ReportTable::new(report, results, footnotes);
-    // A steady-state report can track several metrics, so its units are in a column instead.
-    let title = if report.kind == ReportKind::SteadyState {
+    // These reports show several metrics, so their units are in their tables instead.
+    let title = if matches!(report.kind, ReportKind::SteadyState | ReportKind::Grid) {
         title(report).to_owned()
     } else {
         format!("{} ({})", title(report), display::unit(report.metric))
@@ -95,6 +100,7 @@ pub(crate) fn to_json(report: &Report, results: &Results) -> Value {
         "kind": report.kind.name(),
         "title": title(report),
         "metric": report.metric.name(),
+        "direction": report.metric.direction_name(),
         "steps": report.steps,
         "lines": report_table.json_lines,
     })
@@ -106,6 +112,8 @@ pub(crate) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
         ReportKind::Scaling => scaling::charts(report, results),
         ReportKind::Cliff => cliff::charts(report, results),
         ReportKind::SteadyState => steady_state::charts(report, results),
+        ReportKind::Grid => grid::charts(report, results),
+        ReportKind::LatencyCurve => latency_curve::charts(report, results),
     }
 }
 
@@ -134,6 +142,8 @@ fn title(report: &Report) -> &str {
         ReportKind::Scaling => "Scaling",
         ReportKind::Cliff => "Cliff",
         ReportKind::SteadyState => "Steady state",
+        ReportKind::Grid => "Speed",
+        ReportKind::LatencyCurve => "Latency under load",
     };
     report.title.as_deref().unwrap_or(default_title)
 }

@@ -151,7 +151,7 @@ impl<'a> Level<'a> {
         let each_mb_per_s = if is_volume {
             Vec::new()
         } else {
-            rows.iter().filter_map(|row| Metric::MbPerS.value_from(row.measurement?)).collect()
+            rows.iter().filter_map(|row| Metric::MB_PER_S.value_from(row.measurement?)).collect()
         };
         Some(Self {
             bays: total.drives.len(),

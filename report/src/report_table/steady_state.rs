@@ -234,7 +234,7 @@ impl<'a> TrackedFigure<'a> {
             format!("{}{}", self.step.title(), rounds_row.step.position),
             self.values.len().to_string(),
             display::with_flush(mean, flush_mean),
-            display::unit(self.metric).to_owned(),
+            display::unit(self.metric),
             range.unwrap_or_default(),
             drift.unwrap_or_default(),
             footnotes.mark(&Doubts::from_rows(self.all_rows.iter().copied())),
@@ -246,6 +246,7 @@ impl<'a> TrackedFigure<'a> {
             "step": self.step.name,
             "point": json::point(&self.step.point),
             "metric": self.metric.name(),
+            "direction": self.metric.direction_name(),
             "values": self.values,
             "mean": self.window_mean(),
             "flush_value": self.flush_mean(),
@@ -272,7 +273,7 @@ impl<'a> TrackedFigure<'a> {
         }
 
         let x_axis = Axis::whole_numbers("round", 1.0, last_round);
-        let plot = LinePlot { bands, ..LinePlot::new(x_axis, display::unit(self.metric), curves) };
+        let plot = LinePlot { bands, ..LinePlot::new(x_axis, &display::unit(self.metric), curves) };
         if plot.curves.is_empty() {
             return None;
         }

@@ -1,6 +1,6 @@
-//! The table of a `table` or a `recovery` report, which has a figure for each drive, step and
-//! matrix point. A *point* is one combination of the settings that a step sweeps, and a *stream* is
-//! one of a step's concurrent workloads.
+//! The table of a `table`, `recovery` or `latency-curve` report, which has a figure for each drive,
+//! step and matrix point. A *point* is one combination of the settings that a step sweeps, and a
+//! *stream* is one of a step's concurrent workloads.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use ssdrig_model::estimate::Estimate;
 use ssdrig_model::plan::{Coordinate, Metric, Point, Report, ReportKind};
 use ssdrig_model::results::{Results, Row, Series};
 
-use super::{ReportLine, ReportTable, line_json, recovery, spare_area};
+use super::{ReportLine, ReportTable, latency_curve, line_json, recovery, spare_area};
 use crate::chart::{Chart, ChartedFigure, chart_figures};
 use crate::display;
 use crate::footnotes::Footnotes;
@@ -116,7 +116,12 @@ fn report_line(
         margins.push(estimate.and_then(Estimate::margin));
         flush_means.push(flush_estimate.map(|estimate| estimate.mean));
     }
-    let fields = json!({"values": means, "margins": margins, "flush_values": flush_means});
+    let mut fields = json!({"values": means, "margins": margins, "flush_values": flush_means});
+    if report.kind == ReportKind::LatencyCurve {
+        let metric = latency_curve::iops_metric(report);
+        let iops = |series: &Option<Series>| Some(series.as_ref()?.estimate(metric)?.mean);
+        fields["iops"] = line.series.iter().map(iops).collect();
+    }
 
     ReportLine {
         subject: line.label(&line.row.step.point),
@@ -243,7 +248,7 @@ impl<'a> SummaryLine<'a> {
 
     /// Whether `metric` needs a power meter, and one of the line's steps ran without one.
     fn lacks_power_readings(&self, metric: Metric) -> bool {
-        if !matches!(metric, Metric::Watts | Metric::JoulesPerGb) {
+        if !metric.needs_power() {
             return false;
         }
         let mut measurements =

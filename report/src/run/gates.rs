@@ -44,6 +44,7 @@ pub(super) fn to_json(run: &Run) -> Value {
         let fields = json!({
             "step": gate.title,
             "metric": gate.metric.name(),
+            "direction": gate.metric.direction_name(),
             "value": gate.value.map(|figure| figure.0),
             "verdict": gate.outcome.verdict(),
             "reason": gate.reason,

@@ -54,7 +54,7 @@ fn row_case(row: &Row) -> TestCase {
         sentences.push(format!("{}.", row.status.name()));
     }
     if let Some(measurement) = row.usable_measurement()
-        && let Some(mb_per_s) = Metric::MbPerS.value_from(measurement)
+        && let Some(mb_per_s) = Metric::MB_PER_S.value_from(measurement)
     {
         sentences.push(format!("{} MB/s.", display::figure(mb_per_s)));
     }
@@ -81,6 +81,6 @@ fn gate_case(gate: &GateResult) -> TestCase {
     if let Some(notes) = display::notes_sentence(&gate.doubts) {
         message += &format!(". {notes}");
     }
-    let name = format!("gate on {} of {}", gate.metric.name(), gate.title);
+    let name = format!("gate on {} of {}", gate.metric, gate.title);
     TestCase::new(name, TestResult::from_outcome(Some(gate.outcome)), message)
 }

@@ -145,9 +145,9 @@ fn check_row(row: &Row, expected: &ExpectedFigures, bytes: u64) {
     let seconds = expected.elapsed_ns as f64 / 1e9;
     let mean_us = sorted_ns.iter().sum::<u64>() as f64 / sorted_ns.len() as f64 / 1e3;
     for (metric, figure) in [
-        (Metric::Iops, expected.ios as f64 / seconds),
-        (Metric::MbPerS, bytes as f64 / seconds / 1e6),
-        (Metric::MeanLatency, mean_us),
+        (Metric::IOPS, expected.ios as f64 / seconds),
+        (Metric::MB_PER_S, bytes as f64 / seconds / 1e6),
+        (Metric::MEAN_LATENCY, mean_us),
     ] {
         assert_near(metric.name(), metric.value_from(measurement), figure, TOLERANCE);
     }
@@ -249,7 +249,7 @@ proptest! {
 
         let results = Results::from_run(&run);
         let measurement = results.rows[0].usable_measurement().unwrap();
-        assert_near("MB/s", Metric::MbPerS.value_from(measurement), mb_per_s.into(), TOLERANCE);
+        assert_near("MB/s", Metric::MB_PER_S.value_from(measurement), mb_per_s.into(), TOLERANCE);
         let surplus_bytes = measurement.tallies.write.bytes.checked_sub(kibibytes << 10);
         prop_assert!(surplus_bytes.is_some_and(|bytes| bytes < 1 << 20), "{surplus_bytes:?}");
     }

@@ -70,7 +70,7 @@ impl RateAnalysis {
             without_stall: profile.without(&stall),
             stall,
             profile,
-            rate_of: if metric == Metric::Iops { Tally::iops } else { Tally::mb_per_s },
+            rate_of: if metric == Metric::IOPS { Tally::iops } else { Tally::mb_per_s },
             capacity_bytes: rows[0].drive?.capacity_bytes,
             is_write_only: measurements.iter().all(|round| round.tallies.read.ios == 0),
             longest_silence,

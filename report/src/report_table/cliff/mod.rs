@@ -246,7 +246,7 @@ fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
     let x_label = if analysis.is_write_only { "written (GB)" } else { "transferred (GB)" };
     let x_axis = Axis::linear(x_label, 0.0, gigabytes(*stretch_ends.last()?));
     let curve = Curve::with_gaps(step::describe(row.step), CurveStyle::Line, points);
-    let mut plot = LinePlot::new(x_axis, display::unit(report.metric), vec![curve]);
+    let mut plot = LinePlot::new(x_axis, &display::unit(report.metric), vec![curve]);
 
     let mut conclusion = None;
     if !ran_on_a_file(row) {

@@ -57,8 +57,7 @@ fn temperature_curve(drive: &Drive, readings: &[&HealthReading]) -> Curve {
 pub(super) fn power_chart(run: &Run, bay_rows: &[&Row]) -> Option<Chart> {
     let drive = bay_rows[0].drive?;
     let mut metrics = run.header.outline.reports.iter().map(|report| report.metric);
-    let reports_on_power =
-        metrics.any(|metric| matches!(metric, Metric::Watts | Metric::JoulesPerGb));
+    let reports_on_power = metrics.any(Metric::needs_power);
     if drive.is_simulated() && !reports_on_power {
         return None;
     }
