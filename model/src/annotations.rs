@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::ids::RunId;
 use crate::text::{Complaint, check_name, printable};
 
 pub const MAX_TAGS: usize = 32;
@@ -58,6 +59,20 @@ impl Annotations {
         }
         self.check()?;
         Ok(self)
+    }
+
+    /// Says, for the audit log, how the annotations of run `id` have changed from these to `new`.
+    pub fn describe_change(&self, new: &Self, id: RunId) -> String {
+        let mut phrases = describe_changed_pairs(&self.tags, &new.tags);
+        match (&self.note, &new.note) {
+            (None, Some(_)) => phrases.push("added a note".to_owned()),
+            (Some(old), None) => phrases.push(format!("removed the note (was \"{old}\")")),
+            (Some(old), Some(new)) if old != new => {
+                phrases.push(format!("replaced the note (was \"{old}\")"));
+            }
+            _ => {}
+        }
+        format!("tagged run {id}: {}", phrases.join(", "))
     }
 }
 

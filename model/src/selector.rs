@@ -32,6 +32,11 @@ impl Selector {
         Ok(selector)
     }
 
+    /// Reads the values of a repeated `--on` as one selector, which is empty if there are none.
+    pub fn parse_all(texts: &[String]) -> Result<Self, Complaint> {
+        if texts.is_empty() { Ok(Self::default()) } else { Self::parse(&texts.join(",")) }
+    }
+
     /// Adds one more pattern that `key` may match.
     pub fn add(&mut self, key: &str, pattern: &str) -> Result<(), Complaint> {
         let (key, pattern) = (key.trim().to_lowercase(), pattern.trim());

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use ssdrig_model::annotations::{Annotations, join_pairs};
 use ssdrig_model::doubt::Doubts;
 use ssdrig_model::drive::{Drive, HostSetup};
 use ssdrig_model::estimate::Estimate;
@@ -58,6 +59,27 @@ pub fn label_list(drive: &Drive) -> String {
     let pairs: Vec<String> =
         drive.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     pairs.join(",")
+}
+
+/// Returns a line for a run's tags if it has any, and then the lines of its note.
+pub fn annotation_lines(annotations: &Annotations) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !annotations.tags.is_empty() {
+        lines.push(format!("Tags: {}", join_pairs(&annotations.tags)));
+    }
+    if let Some(note) = &annotations.note {
+        let labelled = format!("Note: {}", note.trim());
+        lines.extend(labelled.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned));
+    }
+    lines
+}
+
+/// Returns as much of a run's note as a list shows. An ellipsis marks a note that goes on.
+pub fn start_of_note(note: &str) -> String {
+    const MAX_CHARS: usize = 40;
+    let note = note.trim();
+    let start: String = note.lines().next().unwrap_or_default().chars().take(MAX_CHARS).collect();
+    if start.len() < note.len() { start + "…" } else { start }
 }
 
 /// Describes how the kernel and the PCIe link were set up for a drive.

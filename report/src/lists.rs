@@ -1,6 +1,7 @@
 //! The lists of runs, drives and agents, each as a table and as JSON.
 
 use serde_json::{Value, json};
+use ssdrig_model::annotations::join_pairs;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::run::RunSummary;
@@ -61,8 +62,8 @@ impl Listing {
     }
 }
 
-/// Returns the listing for `ssdrig runs`.
-pub fn runs(runs: &[RunSummary]) -> Listing {
+/// Returns the listing for `ssdrig runs`. `if_empty` is the text if there are no runs.
+pub fn runs(runs: &[RunSummary], if_empty: &str) -> Listing {
     let columns = [
         Column::figures("run"),
         Column::text("plan"),
@@ -71,6 +72,8 @@ pub fn runs(runs: &[RunSummary]) -> Listing {
         Column::text("real or simulated").with_wrappable_title(),
         Column::text("by"),
         Column::text("drives"),
+        Column::text("tags"),
+        Column::text("note"),
         Column::text("did not pass because").with_wrappable_title(),
         Column::text("waits because"),
     ];
@@ -87,7 +90,6 @@ pub fn runs(runs: &[RunSummary]) -> Listing {
         (run_row(run, real_or_simulated), run_json(run))
     });
 
-    let if_empty = "No runs yet. Try: ssdrig run torture --sim textbook";
     let mut listing = Listing::new("runs", &columns, items, if_empty);
     if runs.iter().any(|run| run.more_reasons > 0 || count_drives_left_out(run) > 0) {
         listing.add_remark("`ssdrig report RUN` has all of a run's drives and reasons.");
@@ -115,6 +117,8 @@ fn run_row(run: &RunSummary, real_or_simulated: &str) -> Vec<String> {
         real_or_simulated.to_owned(),
         run.submitter.clone().unwrap_or_default(),
         drives,
+        join_pairs(&run.annotations.tags),
+        run.annotations.note.as_deref().map(display::start_of_note).unwrap_or_default(),
         reason,
         run.waiting.clone().unwrap_or_default(),
     ]
@@ -137,6 +141,8 @@ fn run_json(run: &RunSummary) -> Value {
         "submitter": run.submitter,
         "priority": run.priority,
         "waiting": run.waiting,
+        "tags": run.annotations.tags,
+        "note": run.annotations.note,
     })
 }
 

@@ -15,7 +15,10 @@ pub const GROUPS: [HelpGroup; 8] = [
         heading: "Run a test",
         commands: &["run", "check", "submit", "watch", "cancel", "rerun"],
     },
-    HelpGroup { heading: "Read results", commands: &["runs", "report", "compare", "dashboard"] },
+    HelpGroup {
+        heading: "Read results",
+        commands: &["runs", "tag", "report", "compare", "dashboard"],
+    },
     HelpGroup {
         heading: "Manage drives",
         commands: &["scan", "enroll", "unenroll", "drives", "health", "release", "reserve"],

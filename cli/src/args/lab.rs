@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
-use ssdrig_model::ids::RunId;
 use ssdrig_model::units::parse_age;
 
 use super::options::{DestinationArgs, LabArgs};
-use super::values::{parse_listen_address, parse_name, parse_sim_speed};
+use super::values::{RunName, parse_listen_address, parse_name, parse_sim_speed};
 
 #[derive(Debug, Args)]
 pub struct CoordinatorArgs {
@@ -67,6 +66,9 @@ pub struct DrainArgs {
     /// Let new runs start on the host again.
     #[arg(long)]
     pub undo: bool,
+    /// Return only when the host is idle, which is when the runs that are working on it have left.
+    #[arg(long, conflicts_with = "undo")]
+    pub wait: bool,
     #[command(flatten)]
     pub lab: LabArgs,
 }
@@ -141,8 +143,8 @@ pub enum BaselineCommand {
     Pin {
         /// The baseline's name, by which a plan's gates (pass-or-fail limits) refer to the run.
         name: String,
-        /// The run's number.
-        run: RunId,
+        /// The run's number, or `latest` for your own newest run.
+        run: RunName,
     },
     /// Remove a baseline's name, so that its run can be pruned.
     #[command(after_help = "Example: ssdrig baseline unpin firmware-1.2")]

@@ -18,7 +18,7 @@ pub use self::drives::*;
 pub use self::lab::*;
 pub use self::options::*;
 pub use self::runs::*;
-pub use self::values::{DriveAddress, SideSelector};
+pub use self::values::{DriveAddress, RunName, SideSelector};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SSDRIG_BUILT_FROM"), ")");
 
@@ -99,7 +99,7 @@ pub enum Command {
     /// Stop a run, and keep what it has measured.
     #[command(after_help = "Example: ssdrig cancel 12")]
     Cancel(RunIdArgs),
-    /// Queue a run again, with the same plan, seed and drives.
+    /// Queue a run again, with the same plan, seed, drives and tags.
     #[command(after_help = "Example: ssdrig rerun 12 --wait")]
     Rerun(RerunArgs),
     /// Print a run's results.
@@ -109,8 +109,11 @@ pub enum Command {
     #[command(after_help = "Example: ssdrig compare 12 13:bay2 --metric iops")]
     Compare(CompareArgs),
     /// List runs, newest first.
-    #[command(after_help = "Example: ssdrig runs --limit 10")]
+    #[command(after_help = "Example: ssdrig runs --tag firmware=1.2 --verdict fail --since 7d")]
     Runs(ListRunsArgs),
+    /// Change a run's tags or its note.
+    #[command(after_help = "Example: ssdrig tag latest firmware=1.2 --note 'with a new cable'")]
+    Tag(TagArgs),
     /// List the lab's drives, and those enrolled on this machine.
     #[command(after_help = "Example: ssdrig drives --json")]
     Drives(LabArgs),

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, value_parser};
-use ssdrig_model::ids::RunId;
+use ssdrig_model::annotations::parse_tag;
 use ssdrig_model::plan::Metric;
-use ssdrig_model::units::parse_duration;
+use ssdrig_model::run::RunFilter;
+use ssdrig_model::units::{parse_age, parse_duration};
 
 use super::options::{AnnotationArgs, DestinationArgs, LabArgs, LocalDrivesArgs, PlanArgs};
-use super::values::{SideSelector, metric_parser, parse_side};
+use super::values::{RunName, SideSelector, metric_parser, parse_side};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("where").args(["sim", "drive"]).required(true).multiple(true))]
@@ -62,8 +63,9 @@ pub struct SubmitArgs {
 /// The arguments that identify one run.
 #[derive(Debug, Args)]
 pub struct RunIdArgs {
-    /// The run's number.
-    pub run: RunId,
+    /// The run's number, or `latest` for the newest run. To a command that changes anything,
+    /// `latest` is your own newest run.
+    pub run: RunName,
     #[command(flatten)]
     pub lab: LabArgs,
 }
@@ -90,8 +92,8 @@ pub struct ReportArgs {
 
 #[derive(Debug, Args)]
 pub struct CompareArgs {
-    /// The drives to compare. RUN is a run's number, and selects all of that run's drives.
-    /// RUN:DRIVE selects one of them. Each drive is compared with the first drive.
+    /// The drives to compare. RUN is a run's number or `latest`, and selects all of that run's
+    /// drives. RUN:DRIVE selects one of them. Each drive is compared with the first drive.
     #[arg(required = true, value_name = "RUN[:DRIVE]", value_parser = parse_side)]
     pub sides: Vec<SideSelector>,
     /// Compare the drives by this metric.
@@ -104,7 +106,39 @@ pub struct CompareArgs {
 }
 
 #[derive(Debug, Args)]
+pub struct TagArgs {
+    #[command(flatten)]
+    pub id: RunIdArgs,
+    /// The tags to add, or to give new values.
+    #[arg(value_name = "KEY=VALUE", value_parser = parse_tag)]
+    #[arg(required_unless_present_any = ["remove", "note"])]
+    pub tags: Vec<(String, String)>,
+    /// Remove the tag that has this key.
+    #[arg(long, value_name = "KEY")]
+    pub remove: Vec<String>,
+    /// Replace the run's note. An empty TEXT removes it.
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub struct ListRunsArgs {
+    /// List only runs with this tag. Use * as a wildcard in VALUE.
+    #[arg(long = "tag", value_name = "KEY=VALUE", value_parser = parse_tag)]
+    pub tags: Vec<(String, String)>,
+    /// List only runs of the plan with this name. Use * as a wildcard.
+    #[arg(long, value_name = "NAME")]
+    pub plan: Option<String>,
+    /// List only runs on a drive with this host, drive, model, serial, firmware or label. Use * as
+    /// a wildcard.
+    #[arg(long, value_name = "KEY=VALUE,...")]
+    pub on: Vec<String>,
+    /// List only runs that ended with this verdict: pass, fail or inconclusive.
+    #[arg(long, value_parser = RunFilter::parse_verdict)]
+    pub verdict: Option<&'static str>,
+    /// List only runs that were submitted within this time, such as 7d or 12h.
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
+    pub since: Option<Duration>,
     /// List at most N runs [default: 50 in a table, and all of them in JSON]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub limit: Option<u32>,

@@ -1,10 +1,12 @@
 //! Parses the values of single arguments. clap prints a parser's error after the argument's name.
 
 use std::net::SocketAddr;
+use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::metric::{Metric, MetricKind};
+use ssdrig_model::run::LATEST;
 use ssdrig_model::selector::PROPERTIES;
 use ssdrig_model::text::{Complaint, check_line, check_name};
 use ssdrig_report::Format;
@@ -16,10 +18,29 @@ pub struct DriveAddress {
     pub drive: String,
 }
 
+/// A run, as a command line names it. `Client::resolve` finds its number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RunName {
+    Number(RunId),
+    Latest,
+}
+
+impl FromStr for RunName {
+    type Err = Complaint;
+
+    fn from_str(text: &str) -> Result<Self, Complaint> {
+        if text.eq_ignore_ascii_case(LATEST) {
+            return Ok(Self::Latest);
+        }
+        let help = "`ssdrig runs` lists them, and `latest` stands for the newest";
+        text.parse().map(Self::Number).map_err(|complaint: Complaint| complaint.help(help))
+    }
+}
+
 /// One argument of `ssdrig compare`, which is typed as `RUN` or `RUN:DRIVE`.
 #[derive(Debug, Clone)]
 pub struct SideSelector {
-    pub run: RunId,
+    pub run: RunName,
     /// The name or the address of one drive. `None` selects every drive of the run.
     pub drive: Option<String>,
 }
@@ -60,7 +81,7 @@ pub fn parse_side(text: &str) -> Result<SideSelector, String> {
         Some((run, drive)) => (run, Some(drive.to_owned())),
         None => (text, None),
     };
-    let run = run.parse::<RunId>().map_err(|error| error.to_string())?;
+    let run = run.parse::<RunName>().map_err(|error| error.to_string())?;
     Ok(SideSelector { run, drive })
 }
 

@@ -2,16 +2,34 @@
 //! baselines and the baselines' figures.
 
 use std::cmp::Reverse;
+use std::time::SystemTime;
 
 use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::night::Night;
 use ssdrig_model::plan::Outline;
-use ssdrig_model::run::RunSummary;
+use ssdrig_model::run::{RunFilter, RunSummary};
 use ssdrig_proto::{convert_all, v1};
 
 use super::Client;
+use crate::args::{LabArgs, RunName};
 use crate::exit::Failure;
+
+/// Whose newest run `latest` stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Whose {
+    Anyones,
+    /// A command that changes anything must not hit a run that a colleague has just submitted.
+    Own,
+}
+
+/// Does the same as [`Client::resolve`], for a command that has no client open.
+pub async fn resolve_run(name: RunName, whose: Whose, lab: &LabArgs) -> Result<RunId, Failure> {
+    match name {
+        RunName::Number(id) => Ok(id),
+        RunName::Latest => Client::for_lab(lab).await?.resolve(name, whose).await,
+    }
+}
 
 impl Client {
     pub async fn baselines(&self) -> Result<Vec<v1::Baseline>, Failure> {
@@ -48,8 +66,33 @@ impl Client {
         Ok(nights)
     }
 
-    /// Returns up to `limit` runs, newest first. They include local runs that have not ended.
-    pub async fn newest_runs(&self, limit: usize) -> Result<Vec<RunSummary>, Failure> {
+    /// Returns the number of the run that `name` stands for.
+    pub async fn resolve(&self, name: RunName, whose: Whose) -> Result<RunId, Failure> {
+        if let RunName::Number(id) = name {
+            return Ok(id);
+        }
+        let request =
+            v1::ListRunsRequest { limit: 1, own: whose == Whose::Own, ..Default::default() };
+        let stored = self.list_runs(request).await?.runs.into_iter().map(|run| RunId(run.id));
+        // A client sees spools only in its user's own home, so their runs are that user's own.
+        let spooled = self.spooled_runs().map(|spooled| spooled.header.id);
+
+        stored.chain(spooled).max().ok_or_else(|| match whose {
+            Whose::Anyones => Failure::usage("there is no run yet, so `latest` stands for none"),
+            Whose::Own => Failure::usage(
+                "to this command, `latest` is your own newest run, and you have none; give a \
+                 run's number from `ssdrig runs`",
+            ),
+        })
+    }
+
+    /// Returns up to `limit` runs that match `filter`, newest first. They include local runs that
+    /// have not ended.
+    pub async fn newest_runs(
+        &self,
+        filter: &RunFilter,
+        limit: usize,
+    ) -> Result<Vec<RunSummary>, Failure> {
         let mut runs: Vec<RunSummary> = Vec::new();
         while runs.len() < limit {
             let request = v1::ListRunsRequest {
@@ -57,17 +100,15 @@ impl Client {
                 // A limit that is too large for the field becomes 0, which lets the coordinator
                 // choose how many runs to send in each response.
                 limit: (limit - runs.len()).try_into().unwrap_or(0),
-                count: false,
+                ..filtered_request(filter)
             };
-            let page = self.connection.runs().list_runs(request).await?.into_inner().runs;
+            let page = self.list_runs(request).await?.runs;
             if page.is_empty() {
                 break;
             }
             runs.extend(convert_all(page)?);
         }
-        for spooled in self.spooled_runs() {
-            runs.push(spooled.read()?.summary());
-        }
+        runs.extend(self.matching_spooled_runs(filter)?);
 
         runs.sort_by_key(|run| Reverse(run.id));
         // A local run that is just ending can be both in the store and still in its spool (the file
@@ -77,12 +118,22 @@ impl Client {
         Ok(runs)
     }
 
-    /// Counts the runs whose numbers are below `id`. Returns `None` if there are such runs, but the
-    /// coordinator's version is too old to count them.
-    pub async fn count_runs_before(&self, id: RunId) -> Result<Option<u64>, Failure> {
-        let request = v1::ListRunsRequest { before: Some(id.0), limit: 1, count: true };
-        let response = self.connection.runs().list_runs(request).await?.into_inner();
-        let spooled_count = self.spooled_runs().filter(|spooled| spooled.header.id < id).count();
+    /// Counts the runs that match `filter`, and whose numbers are below `id`. Returns `None` if
+    /// there are such runs, but the coordinator's version is too old to count them.
+    pub async fn count_runs_before(
+        &self,
+        filter: &RunFilter,
+        id: RunId,
+    ) -> Result<Option<u64>, Failure> {
+        let request = v1::ListRunsRequest {
+            before: Some(id.0),
+            limit: 1,
+            count: true,
+            ..filtered_request(filter)
+        };
+        let response = self.list_runs(request).await?;
+        let spooled = self.matching_spooled_runs(filter)?;
+        let spooled_count = spooled.iter().filter(|run| run.id < id).count();
         let stored_count = match response.total {
             Some(total) => total,
             None if response.runs.is_empty() => 0,
@@ -90,4 +141,37 @@ impl Client {
         };
         Ok(Some(stored_count + spooled_count as u64))
     }
+
+    /// Makes one `ListRuns` call, and fails if an old coordinator has ignored its conditions.
+    async fn list_runs(
+        &self,
+        request: v1::ListRunsRequest,
+    ) -> Result<v1::ListRunsResponse, Failure> {
+        let has_conditions = request.own || request.filter.is_some();
+        let response = self.connection.runs().list_runs(request).await?.into_inner();
+        if has_conditions && !response.filtered {
+            return Err(Failure::rig(
+                "the coordinator is too old to search runs; upgrade it first",
+            ));
+        }
+        Ok(response)
+    }
+
+    fn matching_spooled_runs(&self, filter: &RunFilter) -> Result<Vec<RunSummary>, Failure> {
+        let matcher = filter.matcher(SystemTime::now());
+        let mut matches = Vec::new();
+        for spooled in self.spooled_runs() {
+            let run = spooled.read()?;
+            let summary = run.summary();
+            if matcher.matches::<Failure>(&summary, || Ok(run.drives().cloned().collect()))? {
+                matches.push(summary);
+            }
+        }
+        Ok(matches)
+    }
+}
+
+fn filtered_request(filter: &RunFilter) -> v1::ListRunsRequest {
+    let filter = if filter.is_empty() { None } else { Some(filter.into()) };
+    v1::ListRunsRequest { filter, ..Default::default() }
 }

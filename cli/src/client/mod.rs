@@ -24,6 +24,7 @@ use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{split_into_batches, v1};
 
 pub use self::assembly::{RunUpdate, SpooledRun};
+pub use self::lists::{Whose, resolve_run};
 use crate::args::LabArgs;
 use crate::exit::Failure;
 use crate::{inputs, stderr};

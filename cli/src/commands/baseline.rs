@@ -9,7 +9,7 @@ use ssdrig_report::lists::Listing;
 use ssdrig_report::{Column, display};
 
 use crate::args::{BaselineCommand, LabCommandArgs};
-use crate::client::Client;
+use crate::client::{Client, Whose};
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
 
@@ -19,7 +19,10 @@ pub async fn baseline(
 ) -> Result<Exit, Failure> {
     let client = Client::for_lab(&args.lab).await?;
     match args.command {
-        BaselineCommand::Pin { name, run } => set(&client, &name, Some(run), output).await,
+        BaselineCommand::Pin { name, run } => {
+            let id = client.resolve(run, Whose::Own).await?;
+            set(&client, &name, Some(id), output).await
+        }
         BaselineCommand::Unpin { name } => set(&client, &name, None, output).await,
         BaselineCommand::List => list(&client, output).await,
     }

@@ -3,6 +3,8 @@
 
 use serde_json::json;
 use ssdrig_agent::guard::Enrolments;
+use ssdrig_model::run::RunFilter;
+use ssdrig_model::selector::Selector;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::rough_size;
@@ -27,20 +29,33 @@ pub async fn runs(args: ListRunsArgs, output: Output) -> Result<Exit, Failure> {
         None if output.json => usize::MAX,
         None => DEFAULT_TABLE_RUNS,
     };
+    let filter = RunFilter {
+        tags: args.tags,
+        plan: args.plan,
+        on: Selector::parse_all(&args.on)?,
+        verdict: args.verdict,
+        max_age: args.since,
+    };
     let client = Client::for_lab(&args.lab).await?;
-    let runs = client.newest_runs(limit).await?;
+    let runs = client.newest_runs(&filter, limit).await?;
     let left_out = match runs.last() {
-        Some(oldest) if runs.len() == limit => client.count_runs_before(oldest.id).await?,
+        Some(oldest) if runs.len() == limit => client.count_runs_before(&filter, oldest.id).await?,
         _ => Some(0),
     };
     // The client may have the database locked. It is dropped before printing, so that a slow reader
     // of the output does not block other commands.
     drop(client);
 
-    let mut listing = lists::runs(&runs);
+    let (if_empty, filter_options) = if filter.is_empty() {
+        ("No runs yet. Try: ssdrig run torture --sim textbook", "")
+    } else {
+        ("No run matches.", " ...")
+    };
+    let mut listing = lists::runs(&runs, if_empty);
     match left_out {
         Some(count) => {
-            let command = format!("ssdrig runs --limit {}", runs.len() as u64 + count);
+            let command =
+                format!("ssdrig runs{filter_options} --limit {}", runs.len() as u64 + count);
             listing.note_left_out(count, "runs", &command);
         }
         None => listing.add_remark("Older runs are left out. A higher --limit lists them."),
@@ -50,7 +65,7 @@ pub async fn runs(args: ListRunsArgs, output: Output) -> Result<Exit, Failure> {
 
 /// Fetches the lab's hosts. Returns `None` if the command names no coordinator, and none is running
 /// in ssdrig's home folder.
-async fn fetch_hosts(lab: &LabArgs) -> Result<Option<Vec<HostStatus>>, Failure> {
+pub(super) async fn fetch_hosts(lab: &LabArgs) -> Result<Option<Vec<HostStatus>>, Failure> {
     let coordinator = inputs::coordinator(&inputs::home()?, lab)?;
     let Some(connection) = try_connect(&coordinator).await? else { return Ok(None) };
     let mut messages = connection.lab().list_hosts(v1::ListHostsRequest {}).await?.into_inner();

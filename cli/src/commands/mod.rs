@@ -16,6 +16,7 @@ mod manual;
 mod queue;
 mod report;
 mod store;
+mod tag;
 mod watch;
 
 use crate::args::{Command, ImportCommand, TraceCommand};
@@ -55,6 +56,7 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Report(args) => report::report(args, output).await,
         Command::Compare(args) => report::compare(args, output).await,
         Command::Runs(args) => lists::runs(args, output).await,
+        Command::Tag(args) => tag::tag(args, output).await,
         Command::Drives(lab) => lists::drives(lab, output).await,
         Command::Agents(lab) => lists::agents(lab, output).await,
         Command::Plans { name: None } => lists::plans(output),

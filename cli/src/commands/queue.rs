@@ -13,7 +13,7 @@ use ssdrig_proto::{duration_to_ns, v1};
 
 use super::watch::follow_and_print;
 use crate::args::{LabArgs, RerunArgs, RunIdArgs, SubmitArgs};
-use crate::client::{Client, connect, no_coordinator, try_connect};
+use crate::client::{Client, Whose, connect, no_coordinator, resolve_run, try_connect};
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
 use crate::signals::Interrupts;
@@ -32,8 +32,7 @@ pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failur
     let seed = args.plan.seed;
     let (source, plan) = inputs::plan(args.plan)?;
     let home = inputs::home()?;
-    let selector =
-        if args.on.is_empty() { Selector::default() } else { Selector::parse(&args.on.join(","))? };
+    let selector = Selector::parse_all(&args.on)?;
     let coordinator = inputs::coordinator(&home, &args.lab)?;
     let connection = try_connect(&coordinator).await?.ok_or_else(no_coordinator)?;
 
@@ -133,7 +132,8 @@ impl Submission {
 }
 
 pub async fn rerun(args: RerunArgs, output: Output) -> Result<Exit, Failure> {
-    let RunIdArgs { run: original_id, lab } = args.original;
+    let RunIdArgs { run, lab } = args.original;
+    let original_id = resolve_run(run, Whose::Own, &lab).await?;
     let request = v1::RerunRunRequest { run: original_id.0 };
     let response = connect(&lab).await?.runs().rerun_run(request).await?.into_inner();
 
@@ -166,8 +166,8 @@ async fn follow_queued_run(
 }
 
 pub async fn cancel(args: RunIdArgs, output: Output) -> Result<Exit, Failure> {
-    let id = args.run;
     let client = Client::for_lab(&args.lab).await?;
+    let id = client.resolve(args.run, Whose::Own).await?;
     if client.spooled_run(id).is_some() {
         return Err(Failure::usage(format!(
             "run {id} is a local run; to stop it, press Ctrl-C where its `ssdrig run` is running"

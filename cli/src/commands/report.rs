@@ -11,7 +11,7 @@ use ssdrig_report::compare::{Comparison, ComparisonSide};
 use tokio::task::block_in_place;
 
 use crate::args::{CompareArgs, ReportArgs, SideSelector};
-use crate::client::{Client, RunUpdate};
+use crate::client::{Client, RunUpdate, Whose};
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, warn_of_damage};
 use crate::stderr;
@@ -31,12 +31,12 @@ pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
         }
     };
     let client = Client::for_lab(&args.id.lab).await?;
+    let id = client.resolve(args.id.run, Whose::Anyones).await?;
     let (run, samples) = if args.samples {
-        let (run, samples) = client.read_run_with_samples(args.id.run, &mut on_update).await?;
+        let (run, samples) = client.read_run_with_samples(id, &mut on_update).await?;
         (run, Some(samples))
     } else {
-        let run =
-            client.read_run_for_report(args.id.run, destination.format, &mut on_update).await?;
+        let run = client.read_run_for_report(id, destination.format, &mut on_update).await?;
         // The client may have the database locked. It is dropped before printing, so that a slow
         // reader of the output does not block other commands.
         drop(client);
@@ -58,9 +58,13 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
     let destination = output.destination(args.destination)?;
 
     let client = Client::for_lab(&args.lab).await?;
-    let ids: BTreeSet<RunId> = args.sides.iter().map(|selector| selector.run).collect();
+    // Each name is resolved once, so that `latest` is one run even if another has just been made.
+    let mut ids = BTreeMap::new();
+    for name in args.sides.iter().map(|selector| selector.run).collect::<BTreeSet<_>>() {
+        ids.insert(name, client.resolve(name, Whose::Anyones).await?);
+    }
     let mut runs = BTreeMap::new();
-    for id in ids {
+    for id in ids.values().copied().collect::<BTreeSet<RunId>>() {
         runs.insert(id, client.read_run(id).await?);
     }
     // As in `report`, the client is dropped before printing, to unlock the database.
@@ -70,7 +74,7 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
         runs.iter().map(|(id, run)| (*id, Results::from_run(run))).collect();
     let mut sides = Vec::new();
     for selector in &args.sides {
-        sides.extend(select_sides(selector, &results[&selector.run])?);
+        sides.extend(select_sides(selector, &results[&ids[&selector.run]])?);
     }
     check_sides(&sides)?;
     destination.write_report(&Comparison::new(&sides, args.metric))?;
@@ -89,7 +93,7 @@ fn select_sides<'a>(
     selector: &SideSelector,
     results: &'a Results,
 ) -> Result<Vec<ComparisonSide<'a>>, Failure> {
-    let id = selector.run;
+    let id = results.run.header.id;
     let all_sides = ComparisonSide::all_in(results);
     let Some(wanted) = &selector.drive else {
         if all_sides.is_empty() {

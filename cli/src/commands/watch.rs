@@ -11,7 +11,7 @@ use ssdrig_proto::discovery::CoordinatorEndpoint;
 use ssdrig_report::Format;
 
 use crate::args::RunIdArgs;
-use crate::client::{Client, RunUpdate, try_connect};
+use crate::client::{Client, RunUpdate, Whose, resolve_run, try_connect};
 use crate::exit::{Exit, Failure};
 use crate::inputs;
 use crate::output::Output;
@@ -29,7 +29,8 @@ pub async fn watch(args: RunIdArgs, output: Output) -> Result<Exit, Failure> {
     if let CoordinatorEndpoint::Given(_) = coordinator {
         try_connect(&coordinator).await?;
     }
-    follow_and_print(&home, &coordinator, args.run, interrupts, output).await
+    let id = resolve_run(args.run, Whose::Anyones, &args.lab).await?;
+    follow_and_print(&home, &coordinator, id, interrupts, output).await
 }
 
 /// Shows a run's progress, and then its report. A signal ends the command, but not the run.

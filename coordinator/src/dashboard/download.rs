@@ -18,7 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::handler::{HttpResult, SignedIn};
 use super::report_threads::ReportThread;
-use super::run::{load_run, parse_run_id};
+use super::run::{find_run_id, load_run};
 use crate::error::Error;
 use crate::service::Timelines;
 
@@ -35,7 +35,7 @@ pub(super) async fn report(
     Extension(viewer): SignedIn,
     Path((id, format_name)): Path<(String, String)>,
 ) -> HttpResult {
-    let id = parse_run_id(&id)?;
+    let id = find_run_id(&viewer, &id).await?;
     let Some(format) = Format::from_name(&format_name) else {
         return Err(Error::NotFound("There is no such format.".into()).into());
     };

@@ -7,9 +7,9 @@ use axum::response::IntoResponse;
 use maud::{Markup, html};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
-use ssdrig_model::run::{Run, RunSummary};
+use ssdrig_model::run::{LATEST, Run, RunFilter, RunSummary};
 use ssdrig_report::html::{Text, article, prose};
-use ssdrig_report::{Format, Reportable};
+use ssdrig_report::{Format, Reportable, display};
 
 use super::badges::run_status;
 use super::cards::{BayCard, placed_bays, render_cards};
@@ -26,7 +26,7 @@ const MAX_CARDS: usize = 96;
 const MAX_REASONS: usize = 8;
 
 pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) -> HttpResult {
-    let id = parse_run_id(&id)?;
+    let id = find_run_id(&viewer, &id).await?;
     let title = format!("Run {id}");
     let progress = run_blocking({
         let viewer = viewer.clone();
@@ -50,9 +50,15 @@ pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) ->
     Ok(response.await?)
 }
 
-/// Reads the number of a run from a URL.
-pub(super) fn parse_run_id(text: &str) -> Result<RunId, Error> {
-    text.parse().map_err(|_| Error::NotFound("There is no such run.".into()))
+/// Returns the run that a URL names, by its number or as `latest`.
+pub(super) async fn find_run_id(viewer: &Viewer, name: &str) -> Result<RunId, Error> {
+    let no_such_run = || Error::NotFound("There is no such run.".into());
+    if name != LATEST {
+        return name.parse().map_err(|_| no_such_run());
+    }
+    let viewer = viewer.clone();
+    let find_newest = move || viewer.runs(&RunFilter::default(), |_| true, RunId(u64::MAX), 1);
+    run_blocking(find_newest).await?.first().map(|run| run.id).ok_or_else(no_such_run)
 }
 
 /// Reads a whole run into memory. If the run does not exist, the error is worded for a web page.
@@ -103,6 +109,7 @@ impl RunProgress {
                 ". "
                 a href=(report_url) { "The report so far" }
             }
+            @for line in display::annotation_lines(&run.annotations) { p { (Text(line)) } }
 
             @for reason in &self.reasons {
                 p.doubt { b { "Why: " } (prose(reason)) }

@@ -1,14 +1,15 @@
 //! The table of runs that the Now, Queue and Runs pages all show.
 
 use maud::{Markup, html};
+use ssdrig_model::annotations::Annotations;
 use ssdrig_model::run::RunSummary;
 use ssdrig_model::text::counted;
 use ssdrig_report::html::{Text, prose};
-use ssdrig_report::lists;
 use ssdrig_report::status::Badge;
+use ssdrig_report::{display, lists};
 
 use super::badges::run_status;
-use super::widgets::{more_reasons_link, run_link, simulated_tag, table, time_ago};
+use super::widgets::{more_reasons_link, run_link, simulated_tag, table, time_ago, url_with_query};
 
 const COLUMN_TITLES: [&str; 7] = ["run", "state", "plan", "on", "by", "submitted", "why"];
 
@@ -33,6 +34,7 @@ fn render_row(run: &RunSummary, state: Badge) -> Markup {
             td {
                 (Text(&run.plan))
                 @if run.priority != 0 { span.faint { " priority " (run.priority) } }
+                (render_annotations(&run.annotations))
             }
             td { (render_drives(run)) (simulated_tag(run.simulated)) }
             td { (Text(submitter_label(run))) }
@@ -41,6 +43,19 @@ fn render_row(run: &RunSummary, state: Badge) -> Markup {
                 @if run.reason.is_some() { div { (worst_reason(run)) } }
                 @if let Some(waiting_for) = &run.waiting { div { (prose(waiting_for)) } }
             }
+        }
+    }
+}
+
+/// Renders each tag as a link to the runs that have it, and then the start of the note.
+fn render_annotations(annotations: &Annotations) -> Markup {
+    html! {
+        @for (key, value) in &annotations.tags {
+            @let tag = format!("{key}={value}");
+            " " a.tag href=(url_with_query("/runs", [("tag", &tag)])) { (Text(&tag)) }
+        }
+        @if let Some(note) = &annotations.note {
+            div.faint { (Text(display::start_of_note(note))) }
         }
     }
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ssdrig_model::annotations::Annotations;
 use ssdrig_model::event::{Entry, Event, Halt, Outcome, StepStatus};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
@@ -67,6 +68,15 @@ impl Fleet {
         self.effects.writes.push(FleetWrite::RunCancelled(id));
         self.stop_if_halted(id, now);
         true
+    }
+
+    /// Replaces the tags and the note of a run, if it is open.
+    pub fn annotate(&mut self, id: RunId, annotations: Annotations) {
+        let Some(open) = self.runs.get_mut(&id) else { return };
+        let header = &mut Arc::make_mut(open).run.header;
+        header.annotations = annotations;
+        self.effects.writes.push(FleetWrite::RunAnnotated(Box::new(header.clone())));
+        self.stale_summaries.insert(id);
     }
 
     /// Ends the parts of a run that have not started, and records what each was waiting for.

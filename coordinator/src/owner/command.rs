@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use ssdrig_model::annotations::{AnnotationChange, Annotations};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_proto::v1::Night;
@@ -57,6 +58,9 @@ pub enum Command {
     Submit { submission: Box<Submission>, reply: Reply<Submitted> },
     /// Cancels a run. The reply says whether the run was still queued or running.
     Cancel { who: String, id: RunId, reply: Reply<bool> },
+    /// Changes the tags and the note of a run that is queued or running. The reply has them as they
+    /// are now, or is `None` if the run has ended and so was not changed.
+    Annotate { who: String, id: RunId, change: AnnotationChange, reply: Reply<Option<Annotations>> },
     /// Drains a host (stops new runs from starting there), or stops draining it. The reply has the
     /// runs that still have leases there.
     Drain { who: String, host: String, drained: bool, reply: Reply<Vec<RunId>> },

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ssdrig_model::annotations::{AnnotationChange, Annotations};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::{FromAgent, Hello};
 use ssdrig_proto::v1::Night;
@@ -113,6 +114,10 @@ impl OwnerState {
                 }
                 self.reply_after_commit(reply, Ok(was_open));
             }
+            Command::Annotate { who, id, change, reply } => {
+                let annotations = self.annotate(&who, id, &change, now);
+                self.reply_after_commit(reply, annotations);
+            }
             Command::Drain { who, host, drained, reply } => {
                 let verb = if drained { "drained" } else { "stopped draining" };
                 let runs = self.fleet.set_drained(&host, drained).map_err(Error::from);
@@ -209,6 +214,23 @@ impl OwnerState {
             return None;
         }
         Some(self.watchers.entry(id).or_default().subscribe())
+    }
+
+    fn annotate(
+        &mut self,
+        who: &str,
+        id: RunId,
+        change: &AnnotationChange,
+        now: SystemTime,
+    ) -> Result<Option<Annotations>, Error> {
+        let Some(run) = self.fleet.run(id) else { return Ok(None) };
+        let old = &run.header.annotations;
+        let new = old.clone().changed(change)?;
+        if new != *old {
+            self.next_group.batch.audit(who, old.describe_change(&new, id), now);
+            self.fleet.annotate(id, new.clone());
+        }
+        Ok(Some(new))
     }
 
     fn connect(

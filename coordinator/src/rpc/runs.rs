@@ -1,10 +1,14 @@
-//! Implements `RunService`, which submits, cancels, reads and imports runs, pins baselines (names
-//! the runs that later results are compared with), and receives I/O traces.
+//! Implements `RunService`, which submits, cancels, tags, reads and imports runs, pins baselines
+//! (names the runs that later results are compared with), and receives I/O traces.
 
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use prost::Message;
+use ssdrig_model::annotations::AnnotationChange;
 use ssdrig_model::ids::RunId;
+use ssdrig_model::run::{RunFilter, RunSummary};
+use ssdrig_proto::transport::MAX_MESSAGE_BYTES;
 use ssdrig_proto::v1::run_service_server::RunService;
 use ssdrig_proto::v1::{
     CancelRunRequest, CancelRunResponse, HasTraceRequest, HasTraceResponse, ImportRunRequest,
@@ -12,8 +16,9 @@ use ssdrig_proto::v1::{
     ListReferencesResponse, ListRunsRequest, ListRunsResponse, PinBaselineRequest,
     PinBaselineResponse, PutTraceRequest, PutTraceResponse, ReadRunRequest, ReadRunResponse,
     RerunRunRequest, RerunRunResponse, SelectorTerm, SubmitRunRequest, SubmitRunResponse,
+    TagRunRequest, TagRunResponse,
 };
-use ssdrig_proto::{Malformed, parse_trace_hash};
+use ssdrig_proto::{Malformed, parse_trace_hash, v1};
 use tonic::{Request, Status, Streaming};
 
 use super::call::{
@@ -63,6 +68,17 @@ impl RunService for Services {
         .await
     }
 
+    async fn tag_run(&self, request: Request<TagRunRequest>) -> RpcResult<TagRunResponse> {
+        let (submitter, request) = authorize(request, Caller::submitter)?;
+        let TagRunRequest { run, set, remove, note } = request;
+        respond(move || {
+            let annotations =
+                submitter.annotate(RunId(run), AnnotationChange { set, remove, note })?;
+            Ok(TagRunResponse { annotations: Some((&annotations).into()) })
+        })
+        .await
+    }
+
     async fn read_run(&self, request: Request<ReadRunRequest>) -> RpcResult<Self::ReadRunStream> {
         let (viewer, request) = authorize(request, Caller::viewer)?;
         let ReadRunRequest { run, follow, samples, timelines, accepts_damage } = request;
@@ -81,13 +97,19 @@ impl RunService for Services {
         let (viewer, request) = authorize(request, Caller::viewer)?;
         let range = ListRange::new(request.before, request.limit);
         let before = RunId(range.before);
+        let filter = RunFilter::try_from(request.filter.unwrap_or_default())?;
         respond(move || {
-            let runs = viewer.runs(before, range.limit)?.iter().map(Into::into).collect();
-            let mut total = None;
-            if request.count {
-                total = Some(viewer.count_runs(before, usize::MAX)? as u64);
-            }
-            Ok(ListRunsResponse { runs, total })
+            let is_wanted =
+                |run: &RunSummary| !request.own || viewer.owns(run.submitter.as_deref());
+            let runs = viewer.runs(&filter, is_wanted, before, range.limit)?;
+            let total = if !request.count {
+                None
+            } else if filter.is_empty() && !request.own {
+                Some(viewer.count_runs(before, usize::MAX)? as u64)
+            } else {
+                Some(viewer.count_matching_runs(&filter, is_wanted, before)? as u64)
+            };
+            Ok(ListRunsResponse { runs: fit_in_one_message(&runs), total, filtered: true })
         })
         .await
     }
@@ -163,6 +185,22 @@ impl RunService for Services {
         })
         .await
     }
+}
+
+/// Converts the first of `runs`, as many as fit well within a message. That is all of them, unless
+/// their tags and notes are very long.
+fn fit_in_one_message(runs: &[RunSummary]) -> Vec<v1::RunSummary> {
+    let mut page = Vec::new();
+    let mut page_bytes = 0;
+    for run in runs {
+        let summary = v1::RunSummary::from(run);
+        page_bytes += summary.encoded_len();
+        page.push(summary);
+        if page_bytes >= MAX_MESSAGE_BYTES / 8 {
+            break;
+        }
+    }
+    page
 }
 
 /// Returns the W3C `traceparent` header, which names the client's OpenTelemetry span.

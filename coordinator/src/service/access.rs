@@ -17,6 +17,10 @@ use crate::store::layout::StoredToken;
 /// The name in the audit log of a user who has opened the store directly, and so has no token.
 const LOCAL_USER: &str = "local";
 
+/// The name of the token that the coordinator writes to `coordinator.toml` in its home (ssdrig's
+/// state folder).
+pub(super) const HOME_TOKEN_NAME: &str = "operator";
+
 /// An agent's token is named with this prefix, followed by the name of its host.
 pub(super) const AGENT_TOKEN_PREFIX: &str = "agent:";
 
@@ -150,6 +154,21 @@ impl Caller {
             role_name(allowed[0]),
             role_name(self.role)
         )))
+    }
+
+    /// Whether the caller is the user of the coordinator's own home. That user has the home's token
+    /// while a coordinator is running, and otherwise no token.
+    pub(super) fn is_home_user(&self) -> bool {
+        self.token_digest.is_none() || self.name == HOME_TOKEN_NAME
+    }
+
+    /// Whether a run with this `submitter` is the caller's own. A local run has no submitter, and
+    /// belongs to the user of the home.
+    pub fn owns(&self, submitter: Option<&str>) -> bool {
+        match submitter {
+            None | Some(HOME_TOKEN_NAME) => self.is_home_user(),
+            Some(name) => self.token_digest.is_some() && name == self.name,
+        }
     }
 
     /// Returns the digest of the caller's token, which is empty if the caller has no token.

@@ -9,7 +9,7 @@ use ssdrig_model::damage::Damage;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Outline;
-use ssdrig_model::run::{Run, RunSummary};
+use ssdrig_model::run::{Run, RunFilter, RunSummary};
 use ssdrig_model::session::HostStatus;
 use ssdrig_proto::v1;
 
@@ -77,9 +77,18 @@ impl Viewer {
         Ok(hosts)
     }
 
-    /// Returns up to `limit` runs with numbers below `before`, newest first.
-    pub fn runs(&self, before: RunId, limit: usize) -> Result<Vec<RunSummary>, Error> {
-        let mut runs = self.lab.store.summaries(before, limit)?;
+    /// Returns up to `limit` runs with numbers below `before`, newest first. They are the runs that
+    /// match `filter`, and for which `is_wanted` is true as well.
+    pub fn runs(
+        &self,
+        filter: &RunFilter,
+        is_wanted: impl Fn(&RunSummary) -> bool,
+        before: RunId,
+        limit: usize,
+    ) -> Result<Vec<RunSummary>, Error> {
+        let matcher = filter.matcher(SystemTime::now());
+        let found = self.lab.store.search_runs(&matcher, before, is_wanted);
+        let mut runs: Vec<_> = found.take(limit).collect::<Result<_, _>>()?;
 
         // What an unfinished run is waiting for is never stored, so it has to come from the fleet.
         let has_open_run = runs.iter().any(|run| run.outcome.is_none());
@@ -90,6 +99,22 @@ impl Viewer {
             }
         }
         Ok(runs)
+    }
+
+    /// Counts the runs that [`Self::runs`] would return if it had no limit.
+    pub fn count_matching_runs(
+        &self,
+        filter: &RunFilter,
+        is_wanted: impl Fn(&RunSummary) -> bool,
+        before: RunId,
+    ) -> Result<usize, Error> {
+        let matcher = filter.matcher(SystemTime::now());
+        let mut count = 0;
+        for run in self.lab.store.search_runs(&matcher, before, is_wanted) {
+            run?;
+            count += 1;
+        }
+        Ok(count)
     }
 
     /// Counts the runs with numbers below `before`, and stops counting at `max`.

@@ -1,12 +1,12 @@
-//! A submitter's operations: queueing and cancelling runs, uploading I/O traces, and storing the
-//! results of local runs (those that `ssdrig run` carried out, without the queue).
+//! A submitter's operations: queueing, cancelling and tagging runs, uploading I/O traces, and
+//! storing the results of local runs (those that `ssdrig run` carried out, without the queue).
 
 use std::io;
 use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
 use ssdrig_import::trace::PackedTraceWriter;
-use ssdrig_model::annotations::Annotations;
+use ssdrig_model::annotations::{AnnotationChange, Annotations};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{RunId, RunKey, TraceHash};
@@ -81,7 +81,7 @@ impl Submitter {
     /// response names that run instead.
     pub fn submit(&self, request: RunRequest) -> Result<SubmitRunResponse, Error> {
         check_priority(request.priority)?;
-        check_annotations(&request.annotations)?;
+        request.annotations.check()?;
         let mut target = self.lab.check_plan(&request.source)?;
         if !request.select.is_empty() {
             target.select = request.select.clone();
@@ -192,15 +192,8 @@ impl Submitter {
     /// Cancels a run, and returns whether the run was still queued or running. Only an operator may
     /// cancel a run that someone else submitted.
     pub fn cancel(&self, id: RunId) -> Result<bool, Error> {
-        let store = &self.lab.store;
-        let header = store.header(id)?.ok_or_else(|| store.missing_run_error(id))?;
-        let is_own_run = header.submitter.as_ref() == Some(&self.name);
-        if !is_own_run && self.role != Role::Operator {
-            return Err(Error::Forbidden(format!(
-                "run {id} is not yours, so only an operator can cancel it"
-            )));
-        }
-        if store.has_ended(id)? {
+        self.check_may_change(id, "cancel")?;
+        if self.lab.store.has_ended(id)? {
             return Ok(false);
         }
 
@@ -208,10 +201,40 @@ impl Submitter {
         self.lab.owner()?.request(|reply| Command::Cancel { who, id, reply })
     }
 
+    /// Changes a run's tags and note, and returns them as they now are. Only an operator may change
+    /// a run that someone else submitted.
+    pub fn annotate(&self, id: RunId, change: AnnotationChange) -> Result<Annotations, Error> {
+        self.check_may_change(id, "tag")?;
+        if self.lab.has_coordinator() && !self.lab.store.has_ended(id)? {
+            let (who, change) = (self.name.clone(), change.clone());
+            let command = |reply| Command::Annotate { who, id, change, reply };
+            // There is no answer if the run has just ended. Its end is in the store by then.
+            if let Some(annotations) = self.lab.owner()?.request(command)? {
+                return Ok(annotations);
+            }
+        }
+        Ok(self.lab.store.annotate(&self.name, id, &change)?)
+    }
+
+    /// Fails unless the run `id` is the caller's own, or the caller is an operator. `verb` names
+    /// the change, for the message.
+    fn check_may_change(&self, id: RunId, verb: &str) -> Result<(), Error> {
+        let store = &self.lab.store;
+        let header = store.header(id)?.ok_or_else(|| store.missing_run_error(id))?;
+        if self.owns(header.submitter.as_deref()) || self.role == Role::Operator {
+            return Ok(());
+        }
+        Err(Error::Forbidden(format!("run {id} is not yours, so only an operator can {verb} it")))
+    }
+
     /// Begins to store a local run. The caller adds the run's events to the [`RunImport`], and then
     /// passes it to [`Self::finish_import`].
-    pub fn begin_import(&self, header: Header) -> Result<RunImport, Error> {
-        check_annotations(&header.annotations)?;
+    pub fn begin_import(&self, mut header: Header) -> Result<RunImport, Error> {
+        header.annotations.check()?;
+        // A run with no submitter would belong to the user of the coordinator's home.
+        if !self.is_home_user() {
+            header.queue_options.submitter.get_or_insert_with(|| self.name.clone());
+        }
         Ok(self.lab.store.begin_import(header)?)
     }
 
@@ -232,10 +255,6 @@ impl Submitter {
         let file = store.library().create_writer().map_err(cannot_store_trace)?;
         Ok(TraceUpload { store, file, received_bytes: 0 })
     }
-}
-
-fn check_annotations(annotations: &Annotations) -> Result<(), Error> {
-    annotations.check().map_err(|complaint| Error::Invalid(complaint.to_string()))
 }
 
 fn check_priority(priority: i32) -> Result<(), Error> {

@@ -11,7 +11,7 @@ use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_proto::unix_ns;
 use ssdrig_proto::v1::{Role, TokenInfo};
 
-use super::access::{Caller, Joiner, Operator, agent_token_name, role_name};
+use super::access::{Caller, HOME_TOKEN_NAME, Joiner, Operator, agent_token_name, role_name};
 use super::lab::Lab;
 use crate::error::Error;
 use crate::random::random_bytes;
@@ -20,10 +20,6 @@ use crate::store::{Batch, Store};
 
 const TOKEN_SECRET_BYTES: usize = 24;
 const JOIN_TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-
-/// The name of the token that the coordinator writes to `coordinator.toml` in its home (ssdrig's
-/// state folder).
-const HOME_TOKEN_NAME: &str = "operator";
 
 /// Makes a new token, and adds its record to `batch`. `join_uses` is how many machines a join token
 /// admits, and other roles ignore it.

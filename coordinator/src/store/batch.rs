@@ -147,6 +147,7 @@ impl Batch {
                 let is_cancelled = false;
                 self.set(Table::OpenRuns.run_key(header.id), &is_cancelled);
             }
+            FleetWrite::RunAnnotated(header) => self.add_header(&header),
             FleetWrite::Entries(id, entries) => self.add_entries(store, id, &entries)?,
             FleetWrite::PartProgress { part, count, complete } => {
                 self.set(progress_key(part), &PartProgress { count, complete });

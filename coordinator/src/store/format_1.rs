@@ -279,6 +279,13 @@ impl<'a> Converter<'a> {
             }
         }
 
+        if store.has_ended(id)?
+            && let Some(run) =
+                store.apply_stored_events(id, |run, entry| run.apply_for_outcome(&entry))?
+        {
+            self.batch.index_drives(&run);
+        }
+
         let mut files = DraftBayFiles::new(store.folder(), header.key)?;
         let samples = self.convert_samples(&header, &mut files)?;
         if !samples.is_complete || !self.totals_match_results(id, &samples.totals)? {

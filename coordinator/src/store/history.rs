@@ -80,7 +80,8 @@ fn history_entry_key(drive_key: &str, id: RunId) -> Vec<u8> {
 }
 
 impl Batch {
-    /// Adds a run that has ended to the history of each of its drives.
+    /// Adds a run that has ended to the history of each of its drives, and to the index by which a
+    /// search finds their runs.
     pub(super) fn add_to_drive_histories(&mut self, run: &Run) {
         let mut drive_keys = String::new();
         for entry in history_entries(run) {
@@ -89,6 +90,7 @@ impl Batch {
             drive_keys.push('\0');
         }
         self.set(Table::HistoryKeys.run_key(run.header.id), &drive_keys);
+        self.index_drives(run);
         self.remove_key(Table::HistoryBacklog.run_key(run.header.id));
     }
 }

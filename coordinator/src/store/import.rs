@@ -156,8 +156,12 @@ impl RunImport {
 
     /// Fails unless `stored_run` has the same header as this import, and no drives in `part` yet.
     fn check_part_is_awaited(&self, stored_run: &Run, part: PartId) -> Result<()> {
-        // The store may have given the run another number.
-        let own_header = Header { id: stored_run.header.id, ..self.empty_run.header.clone() };
+        // The store may have given the run another number, and someone may have tagged it.
+        let own_header = Header {
+            id: stored_run.header.id,
+            annotations: stored_run.header.annotations.clone(),
+            ..self.empty_run.header.clone()
+        };
         if stored_run.header != own_header
             || !stored_run.parts[part.index as usize].drives.is_empty()
         {

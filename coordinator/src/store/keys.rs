@@ -52,6 +52,8 @@ pub(crate) enum Table {
     /// Maps a run to the `Drive::history_key` of each of its drives, each followed by a zero byte.
     /// Pruning uses this to find the run's entries in [`Self::History`].
     HistoryKeys = b'x' as isize,
+    /// Maps a run that has ended to its `Drives`, so that a search need not read its events.
+    Drives = b'm' as isize,
     /// Holds one record: the `LabIdentity`.
     Identity = b'i' as isize,
     /// Maps a run and a bay (a drive's position in a run) to a `BayFileRecord`.

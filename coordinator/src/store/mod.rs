@@ -31,7 +31,7 @@
 //! | committing | `batch`, `records`, `log`, `log_rewrite`, `database` |
 //! | samples | `flush` writes them, and `bays` reads them |
 //! | opening and closing | `opening`, `recovery`, `upgrade`, `format_1` |
-//! | runs | `runs`, `import`, `history`, `retention` |
+//! | runs | `runs`, `search`, `import`, `history`, `retention` |
 //! | damage | `check`, `sled_check`, `salvage` |
 //! | backups | `backup_format`, `backup`, `backup_file`, `backup_reader`, `restore` |
 //!
@@ -100,6 +100,7 @@ mod restore;
 mod retention;
 mod runs;
 mod salvage;
+mod search;
 mod sled_check;
 #[cfg(test)]
 mod tests;
@@ -163,8 +164,8 @@ struct StoreInner {
     run_ids: RunIdCounter,
     traces: TraceLibrary,
     opened_for: OpenedFor,
-    /// This lock is held while samples are flushed, and while a run is imported, pinned, pruned or
-    /// repaired. Each of those relies on the run not being deleted meanwhile.
+    /// This lock is held while samples are flushed, and while a run is imported, tagged, pinned,
+    /// pruned or repaired. Each of those relies on the run not being deleted meanwhile.
     maintenance_lock: Mutex<()>,
     /// This lock is held from when audit entries get their numbers until they are committed.
     audit_lock: Mutex<()>,

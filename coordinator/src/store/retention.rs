@@ -20,7 +20,7 @@ use super::{Batch, BayReader, Result, Store, StoreError};
 const MAX_RUNS_PER_COMMIT: usize = 100;
 
 /// In each of these tables, the keys of a run's records begin with the run's number.
-const TABLES_KEYED_BY_RUN: [Table; 8] = [
+const TABLES_KEYED_BY_RUN: [Table; 9] = [
     Table::Summaries,
     Table::Headers,
     Table::OpenRuns,
@@ -29,6 +29,7 @@ const TABLES_KEYED_BY_RUN: [Table; 8] = [
     Table::Damage,
     Table::HistoryBacklog,
     Table::HistoryKeys,
+    Table::Drives,
 ];
 
 impl Store {

@@ -5,6 +5,7 @@
 //! A *part* is one agent's share of a run, and a *bay* is a drive's position in the run. A *gate*
 //! is a pass-or-fail limit on a step's figure.
 
+mod filter;
 mod outcome;
 mod part;
 mod summary;
@@ -12,6 +13,7 @@ mod summary;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+pub use filter::{LATEST, RunFilter, RunMatcher};
 pub use part::{Part, PartRetry};
 pub use summary::{RunState, RunSummary};
 

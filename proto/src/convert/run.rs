@@ -10,7 +10,7 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::{DriveCount, MAX_BAYS, Target};
-use ssdrig_model::run::{RunState, RunSummary};
+use ssdrig_model::run::{RunFilter, RunState, RunSummary};
 use ssdrig_model::selector::Selector;
 
 use super::{
@@ -171,6 +171,34 @@ impl TryFrom<v1::Target> for Target {
             retries: target.retries,
             barrier_timeout: Duration::from_nanos(target.barrier_timeout_ns),
             together: target.together,
+        })
+    }
+}
+
+impl From<&RunFilter> for v1::RunFilter {
+    fn from(filter: &RunFilter) -> Self {
+        let tags = filter.tags.iter().cloned();
+        Self {
+            tags: tags.map(|(key, pattern)| v1::SelectorTerm { key, pattern }).collect(),
+            plan: filter.plan.clone(),
+            on: v1::SelectorTerm::from_selector(&filter.on),
+            verdict: filter.verdict.map(str::to_owned),
+            max_age_ns: filter.max_age.map(duration_to_ns),
+        }
+    }
+}
+
+impl TryFrom<v1::RunFilter> for RunFilter {
+    type Error = Malformed;
+
+    fn try_from(filter: v1::RunFilter) -> Result<Self, Malformed> {
+        let verdict = filter.verdict.as_deref().map(Self::parse_verdict).transpose();
+        Ok(Self {
+            tags: filter.tags.into_iter().map(|term| (term.key, term.pattern)).collect(),
+            plan: filter.plan,
+            on: v1::SelectorTerm::parse_selector(&filter.on)?,
+            verdict: verdict.map_err(|_| Malformed("verdict"))?,
+            max_age: filter.max_age_ns.map(Duration::from_nanos),
         })
     }
 }

@@ -114,6 +114,8 @@ fn header_json(run: &Run) -> Value {
         "submitted": display::timestamp(header.submitted).to_string(),
         "ended": run.ended().map(|time| display::timestamp(time).to_string()),
         "submitter": header.queue_options.submitter,
+        "tags": header.annotations.tags,
+        "note": header.annotations.note,
         "version": header.version,
         "trace_id": header.trace_id(),
         "sets": header.source.sets,

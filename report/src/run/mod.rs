@@ -72,14 +72,15 @@ fn status_badge(run: &Run) -> Badge {
     status.badge()
 }
 
-/// Returns the plan's description, and says how this run departs from the plan or from the
-/// simulator's built-in models.
+/// Returns the plan's description and the run's tags and note, and says how this run departs from
+/// the plan or from the simulator's built-in models.
 fn introduction(run: &Run) -> Vec<String> {
     let header = &run.header;
     let mut paragraphs = Vec::new();
     if let Some(description) = &header.outline.description {
         paragraphs.push(description.replace('\n', " "));
     }
+    paragraphs.extend(display::annotation_lines(&header.annotations));
     if !header.source.sets.is_empty() {
         let flags: Vec<String> =
             header.source.sets.iter().map(|set| format!("--set {set}")).collect();
