@@ -250,6 +250,7 @@ fn describe_simulated_drive(host: &str, model: &Model, place: &ModelBay) -> Driv
         link: format!("sim-{}.{}", place.model + 1, bay.bus().unwrap_or(0) + 1),
         capacity_bytes: bay.capacity_bytes(),
         sector_bytes: bay.sector_bytes(),
+        is_read_only: false,
         can_trim: bay.can_trim(),
         erase_support: EraseSupport { methods: erase_methods, obstacle: None },
         cache: WriteCacheSupport::Unknown,

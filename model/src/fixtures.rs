@@ -30,6 +30,7 @@ pub fn drive(name: &str) -> Drive {
         link: name.into(),
         capacity_bytes: 1 << 30,
         sector_bytes: 512,
+        is_read_only: false,
         can_trim: true,
         erase_support: EraseSupport { methods: vec![EraseMethod::Format], obstacle: None },
         cache: WriteCacheSupport::Switchable,

@@ -54,6 +54,7 @@ pub fn drive(drive: &Drive) -> Value {
         "erase_obstacle": drive.erase_support.obstacle,
         "write_cache": drive.cache.name(),
         "setup": drive.setup.as_ref().map(setup),
+        "read_only": drive.is_read_only,
     });
     with_drive_identity(Some(drive), fields)
 }

@@ -145,6 +145,7 @@ impl DriveFacts {
             link: self.link.clone(),
             capacity_bytes: self.size_bytes - partial_sector_bytes,
             sector_bytes: self.sector_bytes,
+            is_read_only: false,
             can_trim: self.can_trim,
             erase_support: EraseSupport { methods, obstacle: self.erase_obstacle.clone() },
             cache: cache.unwrap_or_default(),

@@ -69,6 +69,7 @@ impl StripeSet<'_> {
             setup: None,
             capacity_bytes: self.capacity_bytes(),
             sector_bytes: members.iter().map(|member| member.sector_bytes).max().unwrap_or(0),
+            is_read_only: members.iter().any(|member| member.is_read_only),
             can_trim: members.iter().all(|member| member.can_trim),
             erase_support: self.erase_support(),
             cache: if caches_match { first.cache } else { WriteCacheSupport::Unknown },

@@ -29,6 +29,7 @@ impl From<&Drive> for v1::Drive {
             link: drive.link.clone(),
             capacity_bytes: drive.capacity_bytes,
             sector_bytes: drive.sector_bytes,
+            read_only: drive.is_read_only,
             can_trim: drive.can_trim,
             erase_methods: drive
                 .erase_support
@@ -72,6 +73,7 @@ impl TryFrom<v1::Drive> for Drive {
             link: drive.link,
             capacity_bytes: drive.capacity_bytes,
             sector_bytes: drive.sector_bytes,
+            is_read_only: drive.read_only,
             can_trim: drive.can_trim,
             erase_support: EraseSupport { methods: erase_methods, obstacle: drive.erase_obstacle },
             bus: drive.bus,
