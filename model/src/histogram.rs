@@ -19,6 +19,9 @@ const MAX_LATENCY_NS: u64 = 1 << 47;
 /// A run may hold a million histograms, so each is packed into bytes. Every bucket that is in use
 /// is stored as two LEB128 numbers: the increase in latency from the previous bucket, and the
 /// count.
+///
+/// An imported result may have percentiles that its tool stated, with or without buckets. See
+/// [`Histogram::stated`].
 #[derive(Clone)]
 pub struct Histogram(Packed);
 
@@ -27,6 +30,25 @@ pub struct Histogram(Packed);
 enum Packed {
     InMemory(Box<[u8]>),
     Offloaded(Arc<dyn OffloadedHistogram>),
+    Stated(Box<(Vec<StatedPercentile>, Histogram)>),
+}
+
+/// A percentile as another tool gave it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct StatedPercentile {
+    /// Which percentile this is, so that p99.9 has 99,900,000.
+    pub percent_millionths: u32,
+    pub latency_ns: u64,
+}
+
+impl StatedPercentile {
+    pub fn new(percent: f64, latency_ns: u64) -> Self {
+        Self { percent_millionths: (percent * 1e6).round() as u32, latency_ns }
+    }
+
+    pub fn percent(self) -> f64 {
+        f64::from(self.percent_millionths) / 1e6
+    }
 }
 
 /// A handle to a histogram's packed bytes, which the code that loads a very large run has moved out
@@ -37,10 +59,39 @@ pub trait OffloadedHistogram: Send + Sync {
 }
 
 impl Histogram {
+    /// Makes the histogram of some I/Os that another tool measured, from the `percentiles` that it
+    /// stated and the `buckets` that it counted. Either may be empty.
+    ///
+    /// Percentiles cannot be merged, so a merge drops them. A merge with I/Os that have no buckets
+    /// drops the buckets too, because they would describe only some of the I/Os.
+    pub fn stated(percentiles: Vec<StatedPercentile>, buckets: Self) -> Self {
+        Self(Packed::Stated(Box::new((percentiles, buckets))))
+    }
+
+    /// The percentiles that another tool stated, or `None` if ssdrig has only buckets.
+    pub fn stated_percentiles(&self) -> Option<&[StatedPercentile]> {
+        if let Packed::Stated(stated) = &self.0 { Some(&stated.0) } else { None }
+    }
+
+    /// The latency that another tool stated for `share` of the I/Os, if it did.
+    pub fn stated_quantile_ns(&self, share: f64) -> Option<u64> {
+        let wanted = StatedPercentile::new(share * 100.0, 0).percent_millionths;
+        let mut percentiles = self.stated_percentiles()?.iter();
+        Some(percentiles.find(|stated| stated.percent_millionths == wanted)?.latency_ns)
+    }
+
+    pub fn has_buckets(&self) -> bool {
+        match &self.0 {
+            Packed::Stated(stated) => stated.1.has_buckets(),
+            _ => !self.is_empty(),
+        }
+    }
+
     fn bytes(&self) -> Cow<'_, [u8]> {
         match &self.0 {
             Packed::InMemory(bytes) => Cow::Borrowed(bytes),
             Packed::Offloaded(offloaded) => Cow::Owned(offloaded.fetch()),
+            Packed::Stated(stated) => stated.1.bytes(),
         }
     }
 
@@ -51,7 +102,9 @@ impl Histogram {
     /// Offers the packed bytes to `store`. If `store` returns a handle, the histogram frees the
     /// bytes, and fetches them through the handle whenever it needs them.
     pub fn offload(&mut self, store: impl FnOnce(&[u8]) -> Option<Arc<dyn OffloadedHistogram>>) {
-        if let Packed::InMemory(bytes) = &self.0
+        if let Packed::Stated(stated) = &mut self.0 {
+            stated.1.offload(store);
+        } else if let Packed::InMemory(bytes) = &self.0
             && !bytes.is_empty()
             && let Some(offloaded) = store(bytes)
         {
@@ -62,8 +115,10 @@ impl Histogram {
     pub fn merge(&mut self, other: &Self) {
         if self.is_empty() {
             self.clone_from(other);
-        } else if !other.is_empty() {
+        } else if self.has_buckets() && other.has_buckets() {
             self.extend(other.buckets());
+        } else if !other.is_empty() {
+            *self = Self::stated(Vec::new(), Self::default());
         }
     }
 
@@ -119,7 +174,7 @@ impl Default for Histogram {
 
 impl PartialEq for Histogram {
     fn eq(&self, other: &Self) -> bool {
-        self.bytes() == other.bytes()
+        self.bytes() == other.bytes() && self.stated_percentiles() == other.stated_percentiles()
     }
 }
 
@@ -218,6 +273,30 @@ mod tests {
         merged.merge(&histogram(&[10_000_000; 50]));
         assert!(merged.quantile_ns(0.99).unwrap().abs_diff(100_000) < 400);
         assert!(merged.quantile_ns(0.999).unwrap().abs_diff(10_000_000) < 40_000);
+    }
+
+    fn with_stated_p99(buckets: Histogram) -> Histogram {
+        Histogram::stated(vec![StatedPercentile::new(99.0, 777)], buckets)
+    }
+
+    #[test]
+    fn a_stated_percentile_survives_only_a_merge_with_no_ios() {
+        let mut merged = Histogram::default();
+        merged.merge(&with_stated_p99(histogram(&[100])));
+        merged.merge(&Histogram::default());
+        assert_eq!(merged.stated_quantile_ns(0.99), Some(777));
+
+        merged.merge(&with_stated_p99(histogram(&[200])));
+        assert_eq!(merged, histogram(&[100, 200]));
+    }
+
+    #[test]
+    fn buckets_that_lack_some_of_the_ios_give_no_percentile() {
+        let mut merged = histogram(&[100]);
+        merged.merge(&with_stated_p99(Histogram::default()));
+        merged.merge(&histogram(&[200]));
+        assert_eq!(merged.quantile_ns(0.99), None);
+        assert_eq!(merged.stated_quantile_ns(0.99), None);
     }
 
     #[test]

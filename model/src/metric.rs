@@ -216,7 +216,7 @@ impl Metric {
         let latency_ns = match self.kind {
             _ if tally.timed_ios() == 0 => return None,
             MetricKind::MeanLatency => tally.mean_latency_ns()?,
-            MetricKind::MaxLatency => tally.latency_max_ns as f64,
+            MetricKind::MaxLatency => tally.max_latency_ns()? as f64,
             _ => self.percentile()?.latency_ns(tally, histogram)? as f64,
         };
         Some(latency_ns / 1e3)

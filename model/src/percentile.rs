@@ -77,6 +77,10 @@ impl Percentile {
     pub fn all_latencies_ns(tally: &Tally, histogram: &Histogram) -> [Option<u64>; 6] {
         let quantiles_ns = histogram.quantiles_ns(Self::ALL.map(Self::share));
         Self::ALL.map(|percentile| {
+            // An imported figure is shown as its tool gave it, so neither rule below applies.
+            if let Some(stated_ns) = histogram.stated_quantile_ns(percentile.share()) {
+                return Some(stated_ns);
+            }
             if tally.timed_ios() < percentile.min_ios() {
                 return None;
             }

@@ -56,6 +56,12 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Makes the tally of imported I/Os whose latencies were not measured. It has no mean and no
+    /// maximum.
+    pub fn without_latencies(ios: u64, bytes: u64) -> Self {
+        Self { ios, bytes, latency_sum_ns: u64::MAX, latency_max_ns: 0, unsent: 0 }
+    }
+
     #[inline]
     pub fn add(&mut self, other: &Self) {
         self.ios += other.ios;
@@ -77,6 +83,12 @@ impl Tally {
             return None;
         }
         Some(self.latency_sum_ns as f64 / self.timed_ios() as f64)
+    }
+
+    /// The longest latency, or `None` if there were no I/Os or they were not timed.
+    pub fn max_latency_ns(&self) -> Option<u64> {
+        let is_untimed = self.latency_max_ns == 0 && self.latency_sum_ns == u64::MAX;
+        if self.timed_ios() == 0 || is_untimed { None } else { Some(self.latency_max_ns) }
     }
 
     /// Reads a percentile from the `histogram` of the same I/Os. The histogram gives the middle of
@@ -142,7 +154,7 @@ impl ByDirection<HistogramRecorder> {
 
 /// The tally and the histogram of some I/Os. Both merge without loss, so a latency figure for
 /// several steps is computed from all of their I/Os, and is never a mean of the steps' figures.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Latencies {
     pub tally: Tally,
     pub histogram: Histogram,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
-use ssdrig_model::histogram::Histogram;
+use ssdrig_model::histogram::{Histogram, StatedPercentile};
 use ssdrig_model::measurement::profile::{Profile, ProfilePoint};
 use ssdrig_model::measurement::{
     ByDirection, Lag, Measurement, Percentiles, RateSearch, RateTrial, RoundsSummary, Score,
@@ -148,12 +148,16 @@ fn histogram_to_wire(histogram: &Histogram) -> Option<v1::Histogram> {
         wire.counts.push(count);
         previous_ns = latency_ns;
     }
-    if wire.counts.is_empty() { None } else { Some(wire) }
+    if let Some(percentiles) = histogram.stated_percentiles() {
+        let pairs = percentiles.iter().map(|stated| (stated.percent_millionths, stated.latency_ns));
+        wire.stated = Some(v1::StatedPercentiles { latencies_ns: pairs.collect() });
+    }
+    if wire.counts.is_empty() && wire.stated.is_none() { None } else { Some(wire) }
 }
 
 /// Converts a histogram. An absent histogram becomes an empty one.
 fn histogram_from_wire(wire: Option<v1::Histogram>) -> Result<Histogram, Malformed> {
-    let v1::Histogram { latency_deltas_ns, counts } = wire.unwrap_or_default();
+    let v1::Histogram { latency_deltas_ns, counts, stated } = wire.unwrap_or_default();
     if latency_deltas_ns.len() != counts.len() {
         return Err(Malformed("histogram bucket"));
     }
@@ -164,7 +168,13 @@ fn histogram_from_wire(wire: Option<v1::Histogram>) -> Result<Histogram, Malform
     }
     let mut histogram = Histogram::default();
     histogram.extend(latencies_ns.into_iter().zip(counts));
-    Ok(histogram)
+
+    let Some(stated) = stated else { return Ok(histogram) };
+    let mut percentiles = Vec::new();
+    for (percent_millionths, latency_ns) in stated.latencies_ns {
+        percentiles.push(StatedPercentile { percent_millionths, latency_ns });
+    }
+    Ok(Histogram::stated(percentiles, histogram))
 }
 
 fn profile_to_wire(profile: &Profile) -> Vec<v1::Milestone> {
