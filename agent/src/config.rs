@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use serde::de::Error as _;
+use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::text::{Complaint, check_line, check_name, decode, from_toml};
+use ssdrig_model::text::{Complaint, TomlFile, check_line, check_name, decode};
 use ssdrig_model::units::parse_duration;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -22,7 +22,7 @@ const PLACEHOLDER_PREFIXES: [&str; 5] = ["{device}", "{drive}", "{host}", "{seri
 
 /// The settings in `agent.toml`, which is in the home (ssdrig's state folder).
 #[derive(Debug, Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct AgentConfig {
     /// How long a read or a write may go unanswered before the drive counts as hung.
     #[serde(deserialize_with = "nonzero_duration")]
@@ -31,10 +31,8 @@ pub struct AgentConfig {
     #[serde(deserialize_with = "nonzero_duration")]
     pub(crate) health_interval: Duration,
     /// The `[hook.NAME]` tables, by name.
-    #[serde(deserialize_with = "tables_by_name")]
     hook: BTreeMap<String, Hook>,
     /// The `[meter.NAME]` tables, by name.
-    #[serde(deserialize_with = "tables_by_name")]
     meter: BTreeMap<String, Meter>,
     /// The path of the file, which error messages give.
     #[serde(skip)]
@@ -43,7 +41,6 @@ pub struct AgentConfig {
 
 /// An external program that a plan can run as a step.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct Hook {
     pub command: CommandTemplate,
     /// How long the program may run before it is killed.
@@ -72,7 +69,6 @@ pub(crate) enum HookEffect {
 
 /// An external program that prints how many watts a drive draws.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct Meter {
     pub command: CommandTemplate,
     /// How long one reading may take before the program is killed.
@@ -88,8 +84,17 @@ pub(crate) struct Meter {
 /// A placeholder is always a whole argument, so that text from a drive cannot become part of a
 /// shell script.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "Vec<String>")]
+#[serde(try_from = "WrittenCommand")]
 pub(crate) struct CommandTemplate(Vec<String>);
+
+/// A command as the operator wrote it.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum WrittenCommand {
+    Words(Vec<String>),
+    /// This may be a line for a shell, which must not be taken for the name of a program.
+    Other(IgnoredAny),
+}
 
 impl Default for AgentConfig {
     fn default() -> Self {
@@ -117,7 +122,13 @@ impl AgentConfig {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             Err(error) => return Err(bad_file(&error)),
         };
-        let config: Self = from_toml(&text, &[]).map_err(|error| bad_file(&error))?;
+        let file = TomlFile::parse(&text, &[]);
+        let config: Option<Self> = file.read();
+        if let Some(config) = &config {
+            check_table_names(&file, "hook", config.hook.keys());
+            check_table_names(&file, "meter", config.meter.keys());
+        }
+        let config = file.finish(config).map_err(|mistakes| bad_file(&mistakes))?;
         Ok(Self { path, ..config })
     }
 
@@ -149,12 +160,27 @@ impl AgentConfig {
     }
 }
 
-impl TryFrom<Vec<String>> for CommandTemplate {
+/// Checks the names of the tables of one `kind`, such as `[hook.NAME]`.
+fn check_table_names<'a>(file: &TomlFile, kind: &str, names: impl Iterator<Item = &'a String>) {
+    for name in names {
+        if let Err(complaint) = check_name(name) {
+            file.complain(&format!("{kind}.{name}"), complaint);
+        }
+    }
+}
+
+impl TryFrom<WrittenCommand> for CommandTemplate {
     type Error = String;
 
-    fn try_from(words: Vec<String>) -> Result<Self, String> {
+    fn try_from(written: WrittenCommand) -> Result<Self, String> {
+        let words = match written {
+            WrittenCommand::Words(words) => words,
+            WrittenCommand::Other(_) => Vec::new(),
+        };
         if words.first().is_none_or(|program| program.is_empty() || program.starts_with('{')) {
-            return Err("a command is a list of a program and its arguments".to_owned());
+            return Err("a command is a list of a program and its arguments; write it like \
+                        [\"sleep\", \"5\"]"
+                .to_owned());
         }
 
         for word in &words {
@@ -231,21 +257,6 @@ fn one_line<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>
     Ok(Some(text))
 }
 
-/// Reads tables such as `[hook.NAME]`, and puts their names in lower case, because the names in a
-/// plan are lower case too.
-fn tables_by_name<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<BTreeMap<String, T>, D::Error> {
-    let mut tables = BTreeMap::new();
-    for (name, table) in BTreeMap::<String, T>::deserialize(deserializer)? {
-        check_name(&name).map_err(D::Error::custom)?;
-        if tables.insert(name.to_lowercase(), table).is_some() {
-            return Err(D::Error::custom(format!("`{name}` is declared twice")));
-        }
-    }
-    Ok(tables)
-}
-
 #[cfg(test)]
 mod tests {
     use ssdrig_model::fixtures::drive;
@@ -280,11 +291,30 @@ mod tests {
             ("command = ['pdu', '{outlet}']", "unknown placeholder"),
             ("command = []", "a list of a program"),
             ("timeout = '5'\ncommand = ['pdu']", "`5`"),
-            ("comand = ['pdu']", "unknown field `comand`"),
+            ("comand = ['pdu']", "did you mean `command`?"),
+            ("command = 'pdu off'", "a list of a program"),
         ] {
             let reason = read_config(&format!("\n[hook.cut]\n{keys}")).unwrap_err().reason;
             assert!(reason.contains("line 3"), "{reason}");
             assert!(reason.contains(cause), "{reason}");
+        }
+    }
+
+    #[test]
+    fn case_and_quotes_do_not_matter_and_an_argument_keeps_its_spaces() {
+        let config =
+            read_config("[HOOK.Cut]\nCommand = ['cut', ' ', 3]\neffect = 'Power-Cycle'").unwrap();
+        let hook = config.hook("cut").unwrap();
+        assert_eq!(hook.effect, HookEffect::PowerCycle);
+        assert_eq!(hook.command.0, ["cut", " ", "3"]);
+    }
+
+    #[test]
+    fn every_mistake_is_reported() {
+        let text = "io_timeout = 5\n[hook.a]\neffect = 'use'\n[meter.'b c']\ncommand = ['x']";
+        let reason = read_config(text).unwrap_err().reason;
+        for line in 1..=4 {
+            assert!(reason.contains(&format!("line {line}: ")), "{reason}");
         }
     }
 }

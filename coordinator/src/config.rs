@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
-use ssdrig_model::text::{decode, from_toml};
+use ssdrig_model::text::{TomlFile, decode};
 use ssdrig_model::units::parse_age;
 
 use crate::campaign::Calendar;
@@ -40,7 +40,7 @@ pub struct ConfigError(pub(crate) String);
 
 /// The contents of `lab.toml`.
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub(crate) struct LabConfig {
     /// The URL to which the summary of each campaign execution is posted. The URL may hold a
     /// secret, so no message or log line shows it.
@@ -52,12 +52,13 @@ pub(crate) struct LabConfig {
     pub tls_certificate: Option<PathBuf>,
     /// The PEM file of the certificate's private key. A relative path starts at the home.
     pub tls_key: Option<PathBuf>,
+    #[serde(rename = "backup")]
+    backup_keys: Option<BackupKeys>,
+    #[serde(skip)]
     pub backup: Option<BackupSettings>,
 }
 
 /// The `[backup]` table, checked and with its defaults filled in.
-#[derive(Deserialize)]
-#[serde(try_from = "BackupKeys")]
 pub(crate) struct BackupSettings {
     pub folder: PathBuf,
     pub calendar: Calendar,
@@ -67,7 +68,6 @@ pub(crate) struct BackupSettings {
 
 /// The `[backup]` table as the operator wrote it.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct BackupKeys {
     folder: PathBuf,
     schedule: Option<String>,
@@ -75,30 +75,26 @@ struct BackupKeys {
     keep: Option<usize>,
 }
 
-impl TryFrom<BackupKeys> for BackupSettings {
-    type Error = String;
-
-    fn try_from(keys: BackupKeys) -> Result<Self, String> {
-        let schedule = keys.schedule.as_deref().unwrap_or(DEFAULT_BACKUP_SCHEDULE);
-        let time_zone = keys.time_zone.as_deref().unwrap_or(DEFAULT_BACKUP_TIME_ZONE);
-        let calendar = Calendar::new(schedule, time_zone, None)?;
-        if calendar.times_after(SystemTime::now()).next().is_none() {
-            return Err(format!("the schedule `{schedule}` never comes due; check its date"));
-        }
-
-        let keep = keys.keep.unwrap_or(DEFAULT_BACKUPS_KEPT);
+impl BackupKeys {
+    /// Checks the keys that were read from `file`, and adds their mistakes to it.
+    fn check(self, file: &TomlFile) -> Option<BackupSettings> {
+        let keep = self.keep.unwrap_or(DEFAULT_BACKUPS_KEPT);
         if keep == 0 {
-            return Err("`keep` is at least 1".to_owned());
+            file.complain("backup.keep", "`keep` is at least 1");
         }
 
         // No shell reads this file, so `~` would be taken for the name of a folder.
-        let folder = keys.folder;
+        let folder = self.folder;
         if folder.as_os_str().is_empty() || folder.starts_with("~") {
-            return Err(
-                "write `folder` as an absolute path, or as one relative to the home".to_owned()
-            );
+            let cause = "write `folder` as an absolute path, or as one relative to the home";
+            file.complain("backup.folder", cause);
         }
-        Ok(Self { folder, calendar, keep })
+
+        let schedule = self.schedule.as_deref().unwrap_or(DEFAULT_BACKUP_SCHEDULE);
+        let time_zone = self.time_zone.as_deref().unwrap_or(DEFAULT_BACKUP_TIME_ZONE);
+        let now = Some(SystemTime::now());
+        let calendar = Calendar::from_keys(file, "backup.", (schedule, time_zone, None), now)?;
+        Some(BackupSettings { folder, calendar, keep })
     }
 }
 
@@ -121,17 +117,27 @@ impl LabConfig {
             Err(error) => return Err(error.to_string()),
         };
         let text = decode(&bytes).map_err(|error| error.to_string())?;
-        let config: Self = from_toml(&text, &KEY_EXAMPLES)?;
+        let file = TomlFile::parse(&text, &KEY_EXAMPLES);
+        let config = file.read().map(|config: Self| config.check(&file));
+        file.finish(config).map_err(|mistakes| mistakes.to_string())
+    }
 
-        if let Some(webhook) = &config.webhook
+    /// Checks the values that were read from `file`, and adds their mistakes to it.
+    fn check(mut self, file: &TomlFile) -> Self {
+        if let Some(webhook) = &self.webhook
             && !is_http_url(webhook)
         {
-            return Err("`webhook` is not an address such as https://example.com/hook".to_owned());
+            file.complain(
+                "webhook",
+                "`webhook` is not an address such as https://example.com/hook",
+            );
         }
-        if config.tls_certificate.is_some() != config.tls_key.is_some() {
-            return Err("set both `tls_certificate` and `tls_key`, or neither".to_owned());
+        if self.tls_certificate.is_some() != self.tls_key.is_some() {
+            let key = if self.tls_key.is_some() { "tls_key" } else { "tls_certificate" };
+            file.complain(key, "set both `tls_certificate` and `tls_key`, or neither");
         }
-        Ok(config)
+        self.backup = self.backup_keys.take().and_then(|keys| keys.check(file));
+        self
     }
 }
 
@@ -194,4 +200,31 @@ pub(crate) fn may_be_restored(name: &str) -> bool {
     let is_pem = PEM_EXTENSIONS.iter().any(|pem| path.extension() == Some(pem.as_ref()));
     let is_trace = path.parent() == Some(Path::new("traces"));
     is_inside_home && (name == FILE_NAME || is_pem || is_trace)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_config(text: &str) -> Result<LabConfig, ConfigError> {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::write(home.path().join(FILE_NAME), text).unwrap();
+        LabConfig::in_home(home.path())
+    }
+
+    #[test]
+    fn case_and_quotes_do_not_matter() {
+        let config = read_config("[Backup]\nFolder = 'b'\nkeep = '3'").unwrap();
+        assert_eq!(config.backup.unwrap().keep, 3);
+    }
+
+    #[test]
+    fn every_mistake_is_reported_and_the_webhook_is_not_shown() {
+        let text = "webhook = 'secret'\nkeep_runs = 90\n[backup]\nkeep = 0\nschedule = 'daily'";
+        let error = read_config(text).unwrap_err().to_string();
+        for line in 1..=5 {
+            assert!(error.contains(&format!("line {line}: ")), "{error}");
+        }
+        assert!(!error.contains("secret"), "{error}");
+    }
 }

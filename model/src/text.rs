@@ -1,74 +1,13 @@
 //! Handles text that users write: decodes their files, checks their names, and explains their
 //! mistakes.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::io::{self, BufRead, Read};
 
 use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde::de::DeserializeOwned;
-
-/// The maximum length of the name of a host, drive, step or plan.
-const MAX_NAME_CHARS: usize = 64;
-
-/// What is wrong with something that a user wrote, and what to write instead.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Complaint {
-    pub cause: String,
-    pub help: Option<String>,
-}
-
-impl Complaint {
-    pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), help: None }
-    }
-
-    /// Adds advice on what to write instead.
-    pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
-    }
-
-    /// Complains that `word` is not among the `known` words. `what` names the kind of word, such as
-    /// "step". The help suggests the nearest known word, or else lists them all.
-    pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut choices: Vec<&str> = Vec::new();
-        for choice in known {
-            if !choices.contains(&choice) {
-                choices.push(choice);
-            }
-        }
-        let complaint = Self::new(format!("unknown {what} `{word}`"));
-        match nearest(word, &choices) {
-            Some(near) => complaint.help(format!("did you mean `{near}`?")),
-            None if choices.is_empty() => complaint,
-            None => complaint.help(format!("use one of: {}", choices.join(", "))),
-        }
-    }
-}
-
-impl fmt::Display for Complaint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)?;
-        if let Some(help) = &self.help {
-            write!(f, "; {help}")?;
-        }
-        Ok(())
-    }
-}
-
-impl std::error::Error for Complaint {}
-
-/// Finds the choice that `word` is most likely a misspelling of, if any is close enough.
-pub fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
-    let word: String = word.to_lowercase().chars().take(MAX_NAME_CHARS).collect();
-    choices
-        .iter()
-        .map(|choice| (strsim::damerau_levenshtein(&word, &choice.to_lowercase()), *choice))
-        .filter(|(distance, choice)| *distance <= (choice.len() / 3).max(1))
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, choice)| choice)
-}
+pub use ssdrig_toml_reader::TomlFile;
+use ssdrig_toml_reader::complaint::MAX_NAME_CHARS;
+pub use ssdrig_toml_reader::complaint::{Complaint, check_line, nearest, printable};
 
 /// Writes a count with its noun in the singular or the plural, such as `1 drive` or `2 drives`.
 pub fn counted(count: usize, noun: &str) -> String {
@@ -93,40 +32,6 @@ pub fn check_name(name: &str) -> Result<(), Complaint> {
     Err(Complaint::new(format!("`{}` cannot be a name", printable(name))).help(format!(
         "use up to {MAX_NAME_CHARS} letters, digits, `-`, `_` and `.`, starting with a letter or digit"
     )))
-}
-
-/// Checks free text that is shown on one line, such as a step's name or a label's value.
-pub fn check_line(text: &str) -> Result<(), Complaint> {
-    let is_short = text.chars().count() <= MAX_NAME_CHARS;
-    if is_short && !text.trim().is_empty() && !text.contains(char::is_control) {
-        return Ok(());
-    }
-    Err(Complaint::new("this text is empty, too long, or not one plain line")
-        .help(format!("use 1 to {MAX_NAME_CHARS} characters, with no control characters")))
-}
-
-/// Escapes the control characters in `text`, so that it cannot send commands to a terminal, reverse
-/// the direction of the text around it, or break XML.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(needs_escaping) {
-        return Cow::Borrowed(text);
-    }
-    let mut escaped = String::new();
-    for character in text.chars() {
-        if needs_escaping(character) {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    Cow::Owned(escaped)
-}
-
-fn needs_escaping(character: char) -> bool {
-    let is_line_separator = matches!(character, '\u{2028}' | '\u{2029}');
-    let sets_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let is_illegal_in_xml = matches!(character, '\u{fffe}' | '\u{ffff}');
-    character.is_control() || is_line_separator || sets_direction || is_illegal_in_xml
 }
 
 /// Wraps `source` in a reader that turns UTF-16 into UTF-8, and drops a byte order mark. Any other
@@ -165,47 +70,6 @@ pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
             .help("save it again, as UTF-8"));
     }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// Parses a TOML file. An error gives the number of the bad line, but never quotes the line.
-///
-/// `examples` are correct lines. If an example has the same key as the bad line, the error suggests
-/// that example.
-pub fn from_toml<T: DeserializeOwned>(text: &str, examples: &[&str]) -> Result<T, String> {
-    toml::from_str(text).map_err(|error| {
-        let error_offset = error.span().map_or(0, |span| span.start);
-        let line_index = text[..error_offset].matches('\n').count();
-        let line = text.lines().nth(line_index).unwrap_or_default();
-        let cause = format!("line {}: {}", line_index + 1, error.message());
-
-        if let Some(help) = pasting_help(line) {
-            return format!("{cause}; {help}");
-        }
-        match examples.iter().find(|example| toml_key(example) == toml_key(line)) {
-            Some(example) => format!("{cause}; write it like {example}"),
-            None => cause,
-        }
-    })
-}
-
-/// The key or the table name with which a line of TOML begins.
-fn toml_key(line: &str) -> Option<&str> {
-    line.split([' ', '=', '[', ']']).find(|word| !word.is_empty())
-}
-
-/// Says how to fix a `line` of TOML that looks as if it was pasted from a web page or a word
-/// processor.
-pub fn pasting_help(line: &str) -> Option<&'static str> {
-    let before_comment = line.split('#').next().unwrap_or_default();
-    if before_comment.contains(['“', '”', '‘', '’']) {
-        Some("use straight quotes")
-    } else if before_comment.contains('\u{a0}') {
-        Some("replace this line's no-break spaces with plain ones")
-    } else if before_comment.starts_with("```") {
-        Some("remove this line of Markdown")
-    } else {
-        None
-    }
 }
 
 #[cfg(test)]
@@ -252,14 +116,5 @@ mod tests {
     #[test]
     fn terminal_escapes_are_spelt_out() {
         assert_eq!(printable("a\x1b[2Jb"), "a\\u{1b}[2Jb");
-    }
-
-    #[test]
-    fn an_error_in_a_pasted_line_says_how_to_fix_it() {
-        for (text, help) in
-            [("a = “b”", "straight"), ("a\u{a0}= 1", "no-break"), ("```toml", "Markdown")]
-        {
-            assert!(from_toml::<toml::Table>(text, &[]).unwrap_err().contains(help));
-        }
     }
 }

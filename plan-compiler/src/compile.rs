@@ -40,11 +40,10 @@ pub fn compile_for(source: &PlanSource, bays: u32) -> Result<Plan, PlanError> {
         problems.add_syntax_error(&source.text, 0..0, complaint);
         Table::default()
     } else {
-        document::parse(&source.text, &mut problems)
+        document::parse(&source.text, "a plan", &[], &mut problems)
     };
     let plan = read_plan(top_level, source, bays, &mut problems);
-    problems.finish(source)?;
-    Ok(plan)
+    if problems.is_empty() { Ok(plan) } else { Err(PlanError::new(problems, source)) }
 }
 
 /// Adds step fingerprints (hashes of the steps' settings) to a run's header, by compiling the run's

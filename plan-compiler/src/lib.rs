@@ -2,7 +2,8 @@
 //!
 //! A plan passes through these modules in order:
 //!
-//! 1. `document` parses the TOML into a tree that remembers where each key was written.
+//! 1. `document`, from `toml-reader`, parses the TOML into a tree that remembers where each key was
+//!    written.
 //! 2. `tables` sorts the tree into steps, workloads and defaults, and applies each `--set`.
 //! 3. `expand` multiplies out the matrices, rounds and repeats. For each resulting step, `layers`
 //!    picks the value of each key, `keys` reads the values into a `Draft`, and `draft` turns that
@@ -16,7 +17,6 @@
 
 pub mod builtin;
 mod compile;
-mod document;
 mod draft;
 mod expand;
 mod gate;
@@ -39,3 +39,4 @@ mod tests;
 pub use compile::{add_fingerprints, compile, compile_for};
 pub use keys::{Key, STEP_KEYS, ValueType};
 pub use problem::{PlanError, Problem};
+use ssdrig_toml_reader::document;

@@ -1,7 +1,10 @@
 //! Simulator models, including the built-in ones. A model describes one drive, or a *rig* of
 //! several drives that share links. Each drive sits in a numbered *bay*.
 
-use crate::spec::{BusSpec, DriveSpec, MediumSpec, RigSpec, TableChecker};
+use ssdrig_toml_reader::TomlFile;
+use ssdrig_toml_reader::complaint::nearest;
+
+use crate::spec::{BusSpec, DriveSpec, MAX_BAYS, MediumSpec, RigSpec, TableChecker};
 
 /// Pairs each name with the text of `models/NAME.toml`.
 macro_rules! embed {
@@ -28,11 +31,11 @@ const BUILTIN: &[(&str, &str)] = embed![
     "mac-pro-dual-esata"
 ];
 
-/// The reason why [`Model::parse`] rejected a model file. The message names the key or the line at
-/// fault.
+/// The reason why [`Model::parse`] rejected a model file. The message gives each mistake with
+/// its line.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct ModelError(pub(crate) String);
+pub struct ModelError(String);
 
 /// The validated description of one drive, or of a rig of drives on shared links.
 ///
@@ -107,48 +110,64 @@ impl Model {
     ///
     /// # Errors
     ///
-    /// Fails at the first mistake: invalid TOML, an unknown or missing key, a value out of range,
-    /// or a drive that could not work, such as an SSD with no over-provisioning.
+    /// Fails with all of the text's mistakes: invalid TOML, unknown or missing keys, values out of
+    /// range, or a drive that could not work, such as an SSD with no over-provisioning.
     pub fn parse(text: &str) -> Result<Self, ModelError> {
-        let toml_error =
-            |error: toml::de::Error| ModelError(error.to_string().trim_end().to_owned());
-        let checker = TableChecker::top_level();
+        let file = TomlFile::parse(text, &[]);
+        let checker = TableChecker::top_level(&file);
+        let model = if file.has("bus") {
+            file.read().map(|rig| Self::from_rig(rig, &checker))
+        } else {
+            file.read().map(|drive| Self::from_drive(drive, &checker))
+        };
+        file.finish(model).map_err(|mistakes| ModelError(mistakes.to_string()))
+    }
 
-        let is_rig = text.parse::<toml::Table>().map_err(toml_error)?.contains_key("bus");
-        if is_rig {
-            let rig: RigSpec = toml::from_str(text).map_err(toml_error)?;
-            rig.check(&checker)?;
-            return Self::from_rig(rig, &checker);
-        }
-
-        let drive: DriveSpec = toml::from_str(text).map_err(toml_error)?;
-        drive.check(&checker)?;
-        Ok(Self {
+    fn from_drive(drive: DriveSpec, checker: &TableChecker) -> Self {
+        drive.check(checker);
+        Self {
             name: drive.name.clone(),
             description: drive.description.clone(),
             buses: Vec::new(),
             bays: vec![Bay { drive, bus: None }],
-        })
+        }
     }
 
-    /// Looks up the drive that each bay of `rig` names, and checks the drives' total size.
-    fn from_rig(rig: RigSpec, checker: &TableChecker) -> Result<Self, ModelError> {
+    /// Checks `rig`, looks up the drive that each of its bays names, and checks their total size.
+    fn from_rig(rig: RigSpec, checker: &TableChecker) -> Self {
+        rig.check(checker);
+
         let mut bays = Vec::new();
-        for (bus_index, bus) in rig.bus.iter().enumerate() {
-            for name in &bus.bays {
-                let drive = rig.drive.get(name).cloned().or_else(|| Self::builtin_drive(name));
-                let Some(drive) = drive else {
-                    let reason = format!(
-                        "names {name:?}, which is neither a built-in drive nor a [drive.NAME] \
-                         table in this file"
-                    );
-                    return Err(checker.error("bus.bays", reason));
-                };
-                bays.push(Bay { drive, bus: Some(bus_index) });
+        let bay_names = rig.bus.iter().enumerate().flat_map(|(bus_index, bus)| {
+            bus.bays.iter().map(move |name| (bus_index, name.trim().to_lowercase()))
+        });
+        for (bus_index, name) in bay_names.take(MAX_BAYS) {
+            match rig.drive.get(&name).cloned().or_else(|| Self::builtin_drive(&name)) {
+                Some(drive) => bays.push(Bay { drive, bus: Some(bus_index) }),
+                None if checker.are_sound(&[&format!("drive.{name}")]) => {
+                    let key = format!("bus[{}].bays", bus_index + 1);
+                    checker.reject(&key, Self::explain_unknown_drive(&name, &rig));
+                }
+                None => {}
             }
         }
-        checker.require_size_within_limits("bus.bays", bays.iter().map(|bay| &bay.drive))?;
-        Ok(Self { name: rig.name, description: rig.description, buses: rig.bus, bays })
+        if checker.are_sound(&["drive"]) {
+            checker.require_size_within_limits("bus.bays", bays.iter().map(|bay| &bay.drive));
+        }
+        Self { name: rig.name, description: rig.description, buses: rig.bus, bays }
+    }
+
+    fn explain_unknown_drive(name: &str, rig: &RigSpec) -> String {
+        let mut known: Vec<&str> = Self::builtin_names().collect();
+        known.extend(rig.drive.keys().map(String::as_str));
+        let reason = format!(
+            "names {name:?}, which is neither a built-in drive nor a [drive.NAME] table in this \
+             file"
+        );
+        match nearest(name, &known) {
+            Some(near) if near != name => format!("{reason}; did you mean `{near}`?"),
+            _ => reason,
+        }
     }
 
     /// Returns the built-in drive called `name`. A built-in rig does not count as a drive.

@@ -7,6 +7,7 @@ use croner::Cron;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
+use ssdrig_model::text::TomlFile;
 use ssdrig_model::units::parse_duration;
 
 /// A scheduled time counts as missed if the coordinator notices it more than this long afterwards,
@@ -64,21 +65,57 @@ impl DueTime {
 }
 
 impl Calendar {
-    /// Parses a cron pattern, an IANA time zone, and a campaign's `finish_by`.
-    pub fn new(schedule: &str, zone: &str, finish_by: Option<&str>) -> Result<Self, String> {
+    /// Parses a cron pattern, an IANA time zone, and a campaign's `finish_by`. The error has each
+    /// mistake, with the key that it is in.
+    pub fn new(
+        schedule: &str,
+        zone: &str,
+        finish_by: Option<&str>,
+    ) -> Result<Self, Vec<(&'static str, String)>> {
         let cron = schedule.trim().parse().map_err(|error| {
             format!("`{schedule}` is not a schedule ({error}); write it like \"0 2 * * *\"")
-        })?;
+        });
         let zone = TimeZone::get(zone.trim()).map_err(|_| {
             format!("`{zone}` is not a time zone; write it like \"Europe/Berlin\" or \"UTC\"")
-        })?;
+        });
         let finish_by = match finish_by {
-            None => FinishBy::Duration(DEFAULT_NIGHT_LENGTH),
-            Some(text) => FinishBy::parse(text.trim()).ok_or(
-                "`finish_by` must be a time such as \"07:00\", or a duration such as \"5h\"",
-            )?,
+            None => Ok(FinishBy::Duration(DEFAULT_NIGHT_LENGTH)),
+            Some(text) => FinishBy::parse(text.trim()).ok_or_else(|| {
+                "`finish_by` must be a time such as \"07:00\", or a duration such as \"5h\"".into()
+            }),
         };
-        Ok(Self { cron, zone, finish_by })
+
+        match (cron, zone, finish_by) {
+            (Ok(cron), Ok(zone), Ok(finish_by)) => Ok(Self { cron, zone, finish_by }),
+            (cron, zone, finish_by) => {
+                let keys = ["schedule", "time_zone", "finish_by"].into_iter();
+                let errors = keys.zip([cron.err(), zone.err(), finish_by.err()]);
+                Err(errors.filter_map(|(key, error)| Some((key, error?))).collect())
+            }
+        }
+    }
+
+    /// Makes a calendar as [`new`](Self::new) does, from keys whose paths in `file` start with
+    /// `key_prefix`. Any mistake is added to the file's. If `now` is given, it is also a mistake
+    /// for the schedule never to come due after that.
+    pub fn from_keys(
+        file: &TomlFile,
+        key_prefix: &str,
+        (schedule, zone, finish_by): (&str, &str, Option<&str>),
+        now: Option<SystemTime>,
+    ) -> Option<Self> {
+        let mistakes = match Self::new(schedule, zone, finish_by) {
+            Ok(calendar) if now.is_some_and(|now| calendar.times_after(now).next().is_none()) => {
+                let cause = format!("the schedule `{schedule}` never comes due; check its date");
+                vec![("schedule", cause)]
+            }
+            Ok(calendar) => return Some(calendar),
+            Err(mistakes) => mistakes,
+        };
+        for (key, cause) in mistakes {
+            file.complain(&format!("{key_prefix}{key}"), cause);
+        }
+        None
     }
 
     /// Returns the schedule as a cron pattern.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::MAX_PLAN_BYTES;
 use ssdrig_model::selector::Selector;
-use ssdrig_model::text::{check_name, from_toml};
+use ssdrig_model::text::{TomlFile, check_name};
 
 use super::calendar::Calendar;
 use crate::fleet::{Fleet, MAX_PRIORITY};
@@ -16,7 +16,9 @@ use crate::fleet::{Fleet, MAX_PRIORITY};
 const MAX_PLANS: usize = 32;
 
 /// How to write each key. The message about a mistake in a key quotes that key's example.
-const KEY_EXAMPLES: [&str; 8] = [
+const KEY_EXAMPLES: [&str; 10] = [
+    "schedule = \"0 2 * * *\", above the first [[plan]]",
+    "time_zone = \"Europe/Berlin\", above the first [[plan]]",
     "finish_by = \"07:00\", above the first [[plan]]",
     "min_drives = 6, above the first [[plan]]",
     "missed = \"skip\", above the first [[plan]]",
@@ -39,7 +41,6 @@ pub struct CampaignFile {
 
 /// One `[[plan]]` table of a campaign's file.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct PlanEntry {
     /// The name of a built-in plan, or a path relative to the campaign's file.
     pub name: String,
@@ -96,14 +97,13 @@ pub(crate) enum OverlapPolicy {
 
 /// A campaign's file as it is written, before its values are checked.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct CampaignToml {
     name: String,
     #[expect(dead_code, reason = "the description is only for people who read the file")]
     description: Option<String>,
     schedule: String,
     time_zone: String,
-    select: BTreeMap<String, toml::Value>,
+    select: BTreeMap<String, Vec<String>>,
     plan: Vec<PlanEntry>,
     finish_by: Option<String>,
     #[serde(default)]
@@ -122,28 +122,36 @@ impl CampaignFile {
     /// Parses a campaign that is to be applied (added to the lab, or replaced) `now`, and checks
     /// that it will come due.
     pub fn parse(text: &str, now: SystemTime) -> Result<Self, String> {
-        let file = Self::parse_stored(text)?;
-        if file.calendar.times_after(now).next().is_none() {
-            return Err(format!("the schedule `{}` never comes due", file.calendar.pattern()));
-        }
-        Ok(file)
+        Self::read(text, Some(now))
     }
 
     /// Parses a campaign without checking that it will come due again. A stored campaign must stay
     /// readable after its last scheduled time.
     pub(crate) fn parse_stored(text: &str) -> Result<Self, String> {
+        Self::read(text, None)
+    }
+
+    fn read(text: &str, now: Option<SystemTime>) -> Result<Self, String> {
         if text.len() > MAX_PLAN_BYTES {
             return Err(format!("a campaign's file can be at most {} KiB", MAX_PLAN_BYTES >> 10));
         }
-        let toml: CampaignToml = from_toml(text, &KEY_EXAMPLES)?;
+        let file = TomlFile::parse(text, &KEY_EXAMPLES);
+        let campaign = file.read().and_then(|toml| Self::check(toml, &file, now));
+        file.finish(campaign).map_err(|mistakes| mistakes.to_string())
+    }
 
-        check_name(&toml.name).map_err(|complaint| complaint.to_string())?;
-        let select = parse_selector(&toml.select)?;
-        if !(1..=MAX_PLANS).contains(&toml.plan.len()) {
-            return Err(format!(
-                "a campaign must have 1 to {MAX_PLANS} [[plan]] tables, but this one has {}",
-                toml.plan.len()
-            ));
+    /// Checks the values that were read from `file`, and adds their mistakes to it.
+    fn check(toml: CampaignToml, file: &TomlFile, now: Option<SystemTime>) -> Option<Self> {
+        if let Err(complaint) = check_name(&toml.name) {
+            file.complain("name", complaint);
+        }
+        let select = parse_selector(&toml.select, file);
+        let plans = toml.plan.len();
+        if plans > MAX_PLANS || (plans == 0 && file.is_sound("plan")) {
+            let cause = format!(
+                "a campaign must have 1 to {MAX_PLANS} [[plan]] tables, but this one has {plans}"
+            );
+            file.complain("plan", cause);
         }
         let rules = NightRules {
             missed: toml.missed,
@@ -153,10 +161,11 @@ impl CampaignFile {
             priority: toml.priority,
             simulated: toml.simulated,
         };
-        rules.check()?;
-        let calendar = Calendar::new(&toml.schedule, &toml.time_zone, toml.finish_by.as_deref())?;
+        rules.check(file);
+        let keys = (toml.schedule.as_str(), toml.time_zone.as_str(), toml.finish_by.as_deref());
+        let calendar = Calendar::from_keys(file, "", keys, now)?;
 
-        Ok(Self { name: toml.name, plans: toml.plan, calendar, select, rules })
+        Some(Self { name: toml.name, plans: toml.plan, calendar, select, rules })
     }
 
     /// Returns how many drives must pass each night, if the file sets `min_drives`.
@@ -187,43 +196,33 @@ impl CampaignFile {
 }
 
 /// Parses the `select` table, in which each key has one pattern or a list of patterns.
-fn parse_selector(table: &BTreeMap<String, toml::Value>) -> Result<Selector, String> {
+fn parse_selector(table: &BTreeMap<String, Vec<String>>, file: &TomlFile) -> Selector {
     let mut selector = Selector::default();
-    let mut has_empty_list = false;
-    for (key, value) in table {
-        let patterns = match value {
-            toml::Value::Array(patterns) => patterns.as_slice(),
-            pattern => std::slice::from_ref(pattern),
-        };
-        has_empty_list |= patterns.is_empty();
-
+    for (key, patterns) in table {
         for pattern in patterns {
-            let text = match pattern {
-                toml::Value::String(text) => text.clone(),
-                unquoted => unquoted.to_string(),
-            };
-            selector.add(key, &text).map_err(|complaint| complaint.to_string())?;
+            if let Err(complaint) = selector.add(key, pattern) {
+                file.complain(&format!("select.{key}"), complaint);
+            }
         }
     }
-
-    if selector.is_empty() || has_empty_list {
-        return Err("`select` is empty; to take every drive, write { host = \"*\" }".to_owned());
+    if file.is_sound("select") && (table.is_empty() || table.values().any(Vec::is_empty)) {
+        file.complain("select", "`select` is empty; to take every drive, write { host = \"*\" }");
     }
-    Ok(selector)
+    selector
 }
 
 impl NightRules {
-    fn check(&self) -> Result<(), String> {
+    fn check(&self, file: &TomlFile) {
         if self.min_drives == Some(0) {
-            return Err("`min_drives` must be at least 1".to_owned());
+            file.complain("min_drives", "`min_drives` must be at least 1");
         }
         if self.wear_budget.is_some_and(|budget| budget.is_nan() || budget <= 0.0) {
-            return Err("`wear_budget` must be a number of drive writes above 0".to_owned());
+            file.complain("wear_budget", "`wear_budget` must be a number of drive writes above 0");
         }
         if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&self.priority) {
-            return Err(format!("`priority` must be from -{MAX_PRIORITY} to {MAX_PRIORITY}"));
+            let cause = format!("`priority` must be from -{MAX_PRIORITY} to {MAX_PRIORITY}");
+            file.complain("priority", cause);
         }
-        Ok(())
     }
 }
 
@@ -235,5 +234,34 @@ impl PlanEntry {
             arguments.push(format!("plan.gate={}", toml::Value::Array(self.gate.clone())));
         }
         arguments
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_and_quotes_do_not_matter() {
+        let text = "Name = 'n'\nschedule = '0 2 * * *'\ntime_zone = 'UTC'\nselect = { Bay = 3 }\n\
+                    missed = 'SKIP'\nmin_drives = '3'\n\
+                    [[PLAN]]\nname = 'torture'\nset = 'a.b=c'\ngate = { step = 'a', min = 5 }";
+        let file = CampaignFile::parse_stored(text).unwrap();
+        assert_eq!(file.rules.missed, MissedPolicy::Skip);
+        assert_eq!(file.min_drives(), Some(3));
+        assert_eq!(Vec::from_iter(file.select.terms()), [("bay", "3")]);
+        let gates = r#"plan.gate=[{ step = "a", min = "5" }]"#;
+        assert_eq!(file.plans[0].set_arguments(), ["a.b=c", gates]);
+    }
+
+    #[test]
+    fn every_mistake_is_reported_with_its_line() {
+        let text = "name = 'a b'\nschedule = 'daily'\ntime_zone = 'Mars'\nselect = {}\n\
+                    overlap = 'que'\nmin_drives = 0\n[[plan]]\nnam = 'torture'";
+        let error = CampaignFile::parse_stored(text).unwrap_err();
+        assert!(error.starts_with("the file has 7 mistakes"), "{error}");
+        for line in [1, 2, 3, 4, 5, 6, 8] {
+            assert!(error.contains(&format!("line {line}: ")), "{error}");
+        }
     }
 }

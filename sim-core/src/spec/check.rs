@@ -4,14 +4,16 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use ssdrig_toml_reader::TomlFile;
+
 use super::{
     BridgeSpec, BusSpec, ControllerSpec, DiskSpec, DriveSpec, FaultKind, FaultSpec, FlashSpec,
     GcSpec, LinkSpec, MediumSpec, PowerSpec, RigSpec, SsdSpec,
 };
-use crate::model::ModelError;
 use crate::ssd::{Geometry, UNIT_BYTES};
 
-const MAX_BAYS: usize = 64;
+pub(crate) const MAX_BAYS: usize = 64;
+const MAX_DIES: u32 = 1024;
 const MAX_FAULTS: usize = 1000;
 const MAX_NAME_BYTES: usize = 48;
 
@@ -23,62 +25,78 @@ const MAX_FLASH_TIB: u64 = 16;
 /// memory from the start.
 const MAX_SUPERBLOCKS_AND_BUFFER_PAGES: u64 = 1 << 22;
 
+/// The keys and tables of a drive from which an SSD's geometry is computed.
+const GEOMETRY_KEYS: [&str; 6] =
+    ["capacity_bytes", "bridge", "controller", "cleaning", "flash", "slc_cache"];
+
 const RATE_RANGE_MB_PER_S: RangeInclusive<f64> = 0.1..=1e6;
 const TIME_RANGE_US: RangeInclusive<f64> = 0.0..=1e7;
 const POWER_RANGE_WATTS: RangeInclusive<f64> = 0.0..=1e3;
 
-/// Checks the values of one TOML table. Its errors give the full path of the key at fault, such as
-/// `bus[1].link.command_us`.
-pub(crate) struct TableChecker {
+/// Checks the values of one TOML table, and adds their mistakes to the file's. A message gives the
+/// full path of the key at fault, such as `bus[1].link.command_us`.
+///
+/// Checking goes on after a mistake. A check that relies on another key must therefore first ask
+/// whether that key [is sound](Self::are_sound).
+pub(crate) struct TableChecker<'a> {
+    file: &'a TomlFile<'a>,
     /// The table's path with a trailing dot, or an empty string for the top level of the file.
     key_prefix: String,
 }
 
-impl TableChecker {
+impl<'a> TableChecker<'a> {
     /// Returns the checker for the keys at the top level of a file.
-    pub fn top_level() -> Self {
-        Self { key_prefix: String::new() }
+    pub fn top_level(file: &'a TomlFile<'a>) -> Self {
+        Self { file, key_prefix: String::new() }
     }
 
     /// Returns the checker for the table called `name` inside this one.
     fn table(&self, name: impl Display) -> Self {
-        Self { key_prefix: format!("{}{name}.", self.key_prefix) }
+        Self { file: self.file, key_prefix: format!("{}{name}.", self.key_prefix) }
     }
 
-    /// Builds an error about `key`. The message is the key followed by `reason`, so `reason` starts
+    /// Adds a mistake in `key`. The message is the key followed by `reason`, so `reason` starts
     /// with a verb, as in "must be a power of two".
-    pub fn error(&self, key: &str, reason: impl Display) -> ModelError {
-        ModelError(format!("`{}{key}` {reason}", self.key_prefix))
+    pub fn reject(&self, key: &str, reason: impl Display) {
+        let path = format!("{}{key}", self.key_prefix);
+        self.file.complain(&path, format_args!("`{path}` {reason}"));
     }
 
-    /// Fails with an error about `key` unless `condition` is true.
-    fn require(&self, key: &str, condition: bool, reason: impl Display) -> Result<(), ModelError> {
-        if condition { Ok(()) } else { Err(self.error(key, reason)) }
+    /// Whether no mistake has been found in any of these keys or tables.
+    pub fn are_sound(&self, keys: &[&str]) -> bool {
+        keys.iter().all(|key| self.file.is_sound(&format!("{}{key}", self.key_prefix)))
     }
 
-    /// Fails unless `value` is in `range`. An optional key that is absent passes.
+    /// Rejects `key` unless `condition` is true.
+    fn require(&self, key: &str, condition: bool, reason: impl Display) {
+        if !condition {
+            self.reject(key, reason);
+        }
+    }
+
+    /// Rejects `key` unless `value` is in `range`. An optional key that is absent passes.
     fn in_range<T: PartialOrd + Display>(
         &self,
         key: &str,
         value: impl Into<Option<T>>,
         range: RangeInclusive<T>,
-    ) -> Result<(), ModelError> {
-        let Some(value) = value.into() else { return Ok(()) };
-        if range.contains(&value) {
-            return Ok(());
+    ) {
+        if let Some(value) = value.into()
+            && !range.contains(&value)
+        {
+            let (min, max) = range.into_inner();
+            self.reject(key, format!("is {value}, and must be from {min} to {max}"));
         }
-        let reason = format!("is {value}, and must be from {} to {}", range.start(), range.end());
-        Err(self.error(key, reason))
     }
 
-    /// Fails unless `bytes` is one or more whole 4 KiB mapping units.
-    fn require_whole_units(&self, key: &str, bytes: u64) -> Result<(), ModelError> {
+    /// Rejects `key` unless `bytes` is one or more whole 4 KiB mapping units.
+    fn require_whole_units(&self, key: &str, bytes: u64) {
         let is_whole_units = bytes > 0 && bytes.is_multiple_of(UNIT_BYTES);
         self.require(key, is_whole_units, "must be a positive multiple of 4096")
     }
 
-    /// Fails unless `name` is acceptable as the table's `name` key.
-    fn require_valid_name(&self, name: &str) -> Result<(), ModelError> {
+    /// Rejects the table's `name` key unless `name` is acceptable.
+    fn require_valid_name(&self, name: &str) {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
         let is_valid = name.chars().all(is_allowed)
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -90,16 +108,16 @@ impl TableChecker {
         self.require("name", is_valid, reason)
     }
 
-    /// Fails with an error about `key` if all of a model's `drives` would take too much memory.
-    pub fn require_size_within_limits<'a>(
+    /// Rejects `key` if all of a model's `drives`, which must be sound, would take too much memory.
+    pub fn require_size_within_limits<'d>(
         &self,
         key: &str,
-        drives: impl IntoIterator<Item = &'a DriveSpec>,
-    ) -> Result<(), ModelError> {
+        drives: impl IntoIterator<Item = &'d DriveSpec>,
+    ) {
         let mut flash_bytes = 0;
         let mut superblocks_and_pages = 0;
         for drive in drives {
-            let MediumSpec::Ssd(ssd) = drive.medium() else { continue };
+            let Some(MediumSpec::Ssd(ssd)) = drive.try_medium() else { continue };
             let members = drive.member_count();
             let geometry = Geometry::new(drive.member_capacity_bytes(), ssd);
             let buffer_pages = ssd.controller.write_buffer_bytes / u64::from(ssd.flash.page_bytes);
@@ -112,230 +130,235 @@ impl TableChecker {
                 "makes {} TiB of flash, and a model may have at most {MAX_FLASH_TIB} TiB",
                 flash_bytes >> 40
             );
-            return Err(self.error(key, reason));
+            self.reject(key, reason);
         }
         if superblocks_and_pages > MAX_SUPERBLOCKS_AND_BUFFER_PAGES {
             let reason = format!(
                 "makes {superblocks_and_pages} superblocks and buffer pages, and a model may have \
                  at most {MAX_SUPERBLOCKS_AND_BUFFER_PAGES}"
             );
-            return Err(self.error(key, reason));
+            self.reject(key, reason);
         }
-        Ok(())
     }
 }
 
 impl DriveSpec {
-    /// Checks all of a drive's keys and tables, and returns the first mistake.
-    pub fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.require_valid_name(&self.name)?;
+    /// Checks all of a drive's keys and tables.
+    pub fn check(&self, checker: &TableChecker) {
+        checker.require_valid_name(&self.name);
         let is_known_sector_size = matches!(self.sector_bytes, 512 | 4096);
-        checker.require("sector_bytes", is_known_sector_size, "must be 512 or 4096")?;
-        checker.require_whole_units("capacity_bytes", self.capacity_bytes)?;
-        checker.in_range("capacity_bytes", self.capacity_bytes, 0..=1 << 50)?;
-        self.link.check(&checker.table("link"))?;
+        checker.require("sector_bytes", is_known_sector_size, "must be 512 or 4096");
+        checker.require_whole_units("capacity_bytes", self.capacity_bytes);
+        checker.in_range("capacity_bytes", self.capacity_bytes, 0..=1 << 50);
+        self.link.check(&checker.table("link"));
 
-        // The bridge is checked before the medium, because each member's capacity is computed from
-        // the bridge's keys.
         if let Some(bridge) = &self.bridge {
-            bridge.check(&checker.table("bridge"))?;
+            bridge.check(&checker.table("bridge"));
         }
-        match self.try_medium() {
-            Some(MediumSpec::Ssd(ssd)) => ssd.check(self.member_capacity_bytes(), checker)?,
-            Some(MediumSpec::Disk(disk)) => disk.check(&checker.table("disk"))?,
-            None => {
-                let reason = "must come with [controller] and [cleaning] to describe an SSD. A \
-                              hard disk has [disk] instead, and none of an SSD's tables";
-                return Err(checker.error("flash", reason));
-            }
-        }
-        let key = if self.bridge.is_some() { "bridge.members" } else { "flash.blocks_per_die" };
-        checker.require_size_within_limits(key, [self])?;
+        self.check_medium(checker);
 
         if let Some(power) = &self.power {
-            power.check(&checker.table("power"))?;
+            power.check(&checker.table("power"));
         }
 
         let faults = self.faults.len();
         let reason = format!("has {faults} entries, and may have at most {MAX_FAULTS}");
-        checker.require("fault", faults <= MAX_FAULTS, reason)?;
-        for (number, fault) in (1..).zip(&self.faults) {
-            fault.check(self.capacity_bytes, &checker.table(format!("fault[{number}]")))?;
+        checker.require("fault", faults <= MAX_FAULTS, reason);
+        let capacity_bytes =
+            if checker.are_sound(&["capacity_bytes"]) { self.capacity_bytes } else { u64::MAX };
+        for (number, fault) in (1..).zip(&self.faults).take(MAX_FAULTS) {
+            fault.check(capacity_bytes, &checker.table(format!("fault[{number}]")));
         }
-        Ok(())
+    }
+
+    fn check_medium(&self, checker: &TableChecker) {
+        match self.try_medium() {
+            Some(MediumSpec::Ssd(ssd)) => {
+                ssd.check(checker);
+                // The geometry's arithmetic relies on the ranges of all these keys.
+                if checker.are_sound(&GEOMETRY_KEYS) {
+                    Geometry::new(self.member_capacity_bytes(), ssd).check(checker);
+                }
+                if checker.are_sound(&GEOMETRY_KEYS) {
+                    let has_bridge = self.bridge.is_some();
+                    let key = if has_bridge { "bridge.members" } else { "flash.blocks_per_die" };
+                    checker.require_size_within_limits(key, [self]);
+                }
+            }
+            Some(MediumSpec::Disk(disk)) => disk.check(&checker.table("disk")),
+            None if checker.are_sound(&["controller", "cleaning", "flash", "disk"]) => {
+                let reason = "must come with [controller] and [cleaning] to describe an SSD. A \
+                              hard disk has [disk] instead, and none of an SSD's tables";
+                checker.reject("flash", reason);
+            }
+            None => {}
+        }
     }
 }
 
 impl SsdSpec<'_> {
     /// Checks an SSD's tables. `checker` is the checker for the drive's table, which contains the
     /// SSD's tables.
-    fn check(self, capacity_bytes: u64, checker: &TableChecker) -> Result<(), ModelError> {
-        self.flash.check(&checker.table("flash"))?;
-        self.controller.check(self.flash, &checker.table("controller"))?;
-        self.gc.check(self.flash, &checker.table("cleaning"))?;
+    fn check(self, checker: &TableChecker) {
+        self.flash.check(&checker.table("flash"));
+        let has_page_size = checker.are_sound(&["flash.page_bytes"]);
+        let page_bytes = if has_page_size { self.flash.page_bytes.into() } else { UNIT_BYTES };
+        self.controller.check(page_bytes, &checker.table("controller"));
+        let dies = if checker.are_sound(&["flash.dies"]) { self.flash.dies } else { MAX_DIES };
+        self.gc.check(dies, &checker.table("cleaning"));
+
         if let Some(cache) = self.slc_cache {
-            checker.in_range("slc_cache.bits_per_cell", cache.bits_per_cell, 2..=4)?;
-            checker.in_range("slc_cache.program_us", cache.program_us, TIME_RANGE_US)?;
+            checker.in_range("slc_cache.bits_per_cell", cache.bits_per_cell, 2..=4);
+            checker.in_range("slc_cache.program_us", cache.program_us, TIME_RANGE_US);
         }
         let trim_fault = self.quirks.sandforce_trim_fault;
-        checker.in_range("quirks.sandforce_trim_fault", trim_fault, 0.0..=0.7)?;
-
-        // The geometry comes last, because its arithmetic relies on the ranges above.
-        Geometry::new(capacity_bytes, self).check(checker)
+        checker.in_range("quirks.sandforce_trim_fault", trim_fault, 0.0..=0.7);
     }
 }
 
 impl ControllerSpec {
-    fn check(&self, flash: &FlashSpec, checker: &TableChecker) -> Result<(), ModelError> {
-        let one_page_bytes = u64::from(flash.page_bytes);
-        checker.in_range("command_us", self.command_us, TIME_RANGE_US)?;
-        checker.in_range(
-            "write_buffer_bytes",
-            self.write_buffer_bytes,
-            one_page_bytes..=1 << 32,
-        )?;
-        checker.in_range("compresses_to", self.compresses_to, 0.0..=1.0)?;
+    fn check(&self, one_page_bytes: u64, checker: &TableChecker) {
+        checker.in_range("command_us", self.command_us, TIME_RANGE_US);
+        checker.in_range("write_buffer_bytes", self.write_buffer_bytes, one_page_bytes..=1 << 32);
+        checker.in_range("compresses_to", self.compresses_to, 0.0..=1.0);
         checker.in_range("encode_mb_per_s", self.encode_mb_per_s, RATE_RANGE_MB_PER_S)
     }
 }
 
 impl GcSpec {
-    fn check(&self, flash: &FlashSpec, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.in_range("blocks_at_once", self.blocks_at_once, 1..=flash.dies)?;
-        checker.in_range("reserve", self.reserve, 3..=100_000)?;
+    fn check(&self, dies: u32, checker: &TableChecker) {
+        checker.in_range("blocks_at_once", self.blocks_at_once, 1..=dies);
+        checker.in_range("reserve", self.reserve, 3..=100_000);
         if let Some(idle) = self.idle {
-            checker.in_range("idle.after_ms", idle.after_ms, 1.0..=1e9)?;
-            checker.in_range("idle.up_to_valid", idle.up_to_valid, 0.0..=0.95)?;
+            checker.in_range("idle.after_ms", idle.after_ms, 1.0..=1e9);
+            checker.in_range("idle.up_to_valid", idle.up_to_valid, 0.0..=0.95);
         }
-        Ok(())
     }
 }
 
 impl LinkSpec {
-    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.in_range("read_mb_per_s", self.read_mb_per_s, RATE_RANGE_MB_PER_S)?;
-        checker.in_range("write_mb_per_s", self.write_mb_per_s, RATE_RANGE_MB_PER_S)?;
+    fn check(&self, checker: &TableChecker) {
+        checker.in_range("read_mb_per_s", self.read_mb_per_s, RATE_RANGE_MB_PER_S);
+        checker.in_range("write_mb_per_s", self.write_mb_per_s, RATE_RANGE_MB_PER_S);
         checker.in_range("command_us", self.command_us, TIME_RANGE_US)
     }
 }
 
 impl BridgeSpec {
-    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.in_range("members", self.members, 1..=16)?;
-        checker.require_whole_units("stripe_bytes", self.stripe_bytes)?;
-        checker.in_range("stripe_bytes", self.stripe_bytes, 0..=1 << 30)?;
-        checker.in_range("command_us", self.command_us, TIME_RANGE_US)?;
-        checker.in_range("read_mb_per_s", self.read_mb_per_s, RATE_RANGE_MB_PER_S)?;
-        checker.in_range("write_mb_per_s", self.write_mb_per_s, RATE_RANGE_MB_PER_S)?;
-        checker.in_range("watts", self.watts, POWER_RANGE_WATTS)?;
+    fn check(&self, checker: &TableChecker) {
+        checker.in_range("members", self.members, 1..=16);
+        checker.require_whole_units("stripe_bytes", self.stripe_bytes);
+        checker.in_range("stripe_bytes", self.stripe_bytes, 0..=1 << 30);
+        checker.in_range("command_us", self.command_us, TIME_RANGE_US);
+        checker.in_range("read_mb_per_s", self.read_mb_per_s, RATE_RANGE_MB_PER_S);
+        checker.in_range("write_mb_per_s", self.write_mb_per_s, RATE_RANGE_MB_PER_S);
+        checker.in_range("watts", self.watts, POWER_RANGE_WATTS);
         self.link.check(&checker.table("link"))
     }
 }
 
 impl FlashSpec {
-    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.in_range("dies", self.dies, 1..=1024)?;
-        checker.in_range("channels", self.channels, 1..=self.dies)?;
-        checker.in_range("channel_mb_per_s", self.channel_mb_per_s, RATE_RANGE_MB_PER_S)?;
-        checker.in_range("blocks_per_die", self.blocks_per_die, 1..=1 << 20)?;
-        checker.in_range("pages_per_block", self.pages_per_block, 4..=1 << 14)?;
-        checker.in_range("page_bytes", self.page_bytes, 4096..=1 << 17)?;
-        checker.require(
-            "page_bytes",
-            self.page_bytes.is_power_of_two(),
-            "must be a power of two",
-        )?;
-        checker.in_range("read_us", self.read_us, TIME_RANGE_US)?;
-        checker.in_range("program_us", self.program_us, TIME_RANGE_US)?;
-        checker.in_range("erase_us", self.erase_us, TIME_RANGE_US)?;
+    fn check(&self, checker: &TableChecker) {
+        checker.in_range("dies", self.dies, 1..=MAX_DIES);
+        let dies = if checker.are_sound(&["dies"]) { self.dies } else { MAX_DIES };
+        checker.in_range("channels", self.channels, 1..=dies);
+        checker.in_range("channel_mb_per_s", self.channel_mb_per_s, RATE_RANGE_MB_PER_S);
+        checker.in_range("blocks_per_die", self.blocks_per_die, 1..=1 << 20);
+        checker.in_range("pages_per_block", self.pages_per_block, 4..=1 << 14);
+        checker.in_range("page_bytes", self.page_bytes, 4096..=1 << 17);
+        checker.require("page_bytes", self.page_bytes.is_power_of_two(), "must be a power of two");
+        checker.in_range("read_us", self.read_us, TIME_RANGE_US);
+        checker.in_range("program_us", self.program_us, TIME_RANGE_US);
+        checker.in_range("erase_us", self.erase_us, TIME_RANGE_US);
         checker.in_range("rated_cycles", self.rated_cycles, 1..=10_000_000)
     }
 }
 
 impl DiskSpec {
-    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.in_range("rpm", self.rpm, 1000.0..=30_000.0)?;
-        checker.in_range("zones", self.zones, 1..=1000)?;
-        checker.in_range("outer_mb_per_s", self.outer_mb_per_s, 1.0..=1e4)?;
-        checker.in_range("inner_mb_per_s", self.inner_mb_per_s, 1.0..=self.outer_mb_per_s)?;
-        checker.in_range("longest_seek_ms", self.longest_seek_ms, 0.0..=1e3)?;
-        checker.in_range("shortest_seek_ms", self.shortest_seek_ms, 0.0..=self.longest_seek_ms)?;
+    fn check(&self, checker: &TableChecker) {
+        checker.in_range("rpm", self.rpm, 1000.0..=30_000.0);
+        checker.in_range("zones", self.zones, 1..=1000);
+        checker.in_range("outer_mb_per_s", self.outer_mb_per_s, 1.0..=1e4);
+        if checker.are_sound(&["outer_mb_per_s"]) {
+            checker.in_range("inner_mb_per_s", self.inner_mb_per_s, 1.0..=self.outer_mb_per_s);
+        }
+        checker.in_range("longest_seek_ms", self.longest_seek_ms, 0.0..=1e3);
+        if checker.are_sound(&["longest_seek_ms"]) {
+            checker.in_range("shortest_seek_ms", self.shortest_seek_ms, 0.0..=self.longest_seek_ms);
+        }
         checker.in_range("cache_bytes", self.cache_bytes, 0..=1 << 32)
     }
 }
 
 impl PowerSpec {
-    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.in_range("idle_watts", self.idle_watts, POWER_RANGE_WATTS)?;
-        checker.in_range("busy_watts", self.busy_watts, POWER_RANGE_WATTS)?;
+    fn check(&self, checker: &TableChecker) {
+        checker.in_range("idle_watts", self.idle_watts, POWER_RANGE_WATTS);
+        checker.in_range("busy_watts", self.busy_watts, POWER_RANGE_WATTS);
         checker.in_range("die_watts", self.die_watts, POWER_RANGE_WATTS)
     }
 }
 
 impl FaultSpec {
-    fn check(&self, capacity_bytes: u64, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.in_range("at_s", self.at_s, 0.0..=1e9)?;
+    fn check(&self, capacity_bytes: u64, checker: &TableChecker) {
+        checker.in_range("at_s", self.at_s, 0.0..=1e9);
+        checker.in_range("offset_bytes", self.offset_bytes, 0..=capacity_bytes - 1);
+        checker.in_range("duration_s", self.duration_s, 0.0..=1e9);
+        if !checker.are_sound(&["kind"]) {
+            return;
+        }
 
-        checker.in_range("offset_bytes", self.offset_bytes, 0..=capacity_bytes - 1)?;
         let affects_whole_drive = matches!(self.kind, FaultKind::Stall | FaultKind::Lost);
         if affects_whole_drive && self.offset_bytes.is_some() {
             let reason = "does not apply to a `stall` or `lost` fault, which affects every address";
-            return Err(checker.error("offset_bytes", reason));
+            checker.reject("offset_bytes", reason);
         }
 
-        checker.in_range("duration_s", self.duration_s, 0.0..=1e9)?;
         let is_stall = self.kind == FaultKind::Stall;
         if is_stall && self.duration_s.is_none() {
-            return Err(checker.error("duration_s", "is needed for a `stall` fault"));
+            checker.reject("duration_s", "is needed for a `stall` fault");
         }
         if !is_stall && self.duration_s.is_some() {
-            return Err(checker.error("duration_s", "applies only to a `stall` fault"));
+            checker.reject("duration_s", "applies only to a `stall` fault");
         }
-        Ok(())
     }
 }
 
 impl RigSpec {
-    /// Checks a rig's buses and the drives that its file defines, and returns the first mistake.
-    pub fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
-        checker.require_valid_name(&self.name)?;
+    /// Checks a rig's buses and the drives that its file defines.
+    pub fn check(&self, checker: &TableChecker) {
+        checker.require_valid_name(&self.name);
 
         let bays: usize = self.bus.iter().map(|bus| bus.bays.len()).sum();
-        let reason = format!("has {bays} bays in all, and must have 1 to {MAX_BAYS}");
-        checker.require("bus", (1..=MAX_BAYS).contains(&bays), reason)?;
+        if checker.are_sound(&["bus"]) && !(1..=MAX_BAYS).contains(&bays) {
+            checker.reject("bus", format!("has {bays} bays in all, and must have 1 to {MAX_BAYS}"));
+        }
         for (number, bus) in (1..).zip(&self.bus) {
-            bus.check(&checker.table(format!("bus[{number}]")))?;
+            bus.check(&checker.table(format!("bus[{number}]")));
         }
 
         for (name, drive) in &self.drive {
-            drive.check(&checker.table("drive").table(name))?;
+            drive.check(&checker.table("drive").table(name));
         }
-        Ok(())
     }
 }
 
 impl BusSpec {
-    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+    fn check(&self, checker: &TableChecker) {
         if let Some(weights) = &self.read_weights {
-            self.check_weights("read_weights", weights, checker)?;
+            self.check_weights("read_weights", weights, checker);
         }
         if let Some(weights) = &self.write_weights {
-            self.check_weights("write_weights", weights, checker)?;
+            self.check_weights("write_weights", weights, checker);
         }
         self.link.check(&checker.table("link"))
     }
 
-    fn check_weights(
-        &self,
-        key: &str,
-        weights: &[f64],
-        checker: &TableChecker,
-    ) -> Result<(), ModelError> {
-        let has_one_per_bay = weights.len() == self.bays.len();
-        checker.require(key, has_one_per_bay, "must have one weight for each bay")?;
+    fn check_weights(&self, key: &str, weights: &[f64], checker: &TableChecker) {
+        let has_one_per_bay =
+            weights.len() == self.bays.len() || !checker.are_sound(&["bays", key]);
+        checker.require(key, has_one_per_bay, "must have one weight for each bay");
         for weight in weights {
-            checker.in_range(key, *weight, 0.01..=100.0)?;
+            checker.in_range(key, *weight, 0.01..=100.0);
         }
-        Ok(())
     }
 }

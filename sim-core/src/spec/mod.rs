@@ -5,7 +5,7 @@ mod check;
 
 use std::collections::BTreeMap;
 
-pub(crate) use check::TableChecker;
+pub(crate) use check::{MAX_BAYS, TableChecker};
 use serde::Deserialize;
 
 /// A drive: the top level of a drive's file, or a `[drive.NAME]` table in a rig's file.
@@ -13,7 +13,6 @@ use serde::Deserialize;
 /// A drive with a bridge (a RAID-0 chip) has several SSDs or hard disks, its *members*. The tables
 /// for the controller, the flash, the disk and the power then describe each member.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct DriveSpec {
     pub name: String,
     #[serde(default)]
@@ -55,7 +54,6 @@ pub(crate) struct SsdSpec<'a> {
 
 /// A `[link]` table, which describes a connection such as SATA or PCIe.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct LinkSpec {
     pub read_mb_per_s: f64,
     pub write_mb_per_s: f64,
@@ -67,7 +65,6 @@ pub(crate) struct LinkSpec {
 
 /// The `[bridge]` table: a RAID-0 chip that presents several members as one drive.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct BridgeSpec {
     pub members: u32,
     /// The bytes that go to one member before the next member takes over.
@@ -91,7 +88,6 @@ pub(crate) struct BridgeSpec {
 
 /// The `[controller]` table of an SSD.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct ControllerSpec {
     /// The time that the controller takes for each command, which limits its IOPS.
     pub command_us: f64,
@@ -114,7 +110,6 @@ pub(crate) struct ControllerSpec {
 
 /// The `[cleaning]` table, which configures garbage collection (GC).
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct GcSpec {
     pub policy: VictimPolicy,
     /// The number of blocks in a superblock, which is filled, collected and erased as one.
@@ -137,7 +132,6 @@ pub(crate) enum VictimPolicy {
 
 /// The `[cleaning.idle]` table, which turns on garbage collection in idle time.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct IdleGcSpec {
     /// How long the drive must be idle before it starts to collect.
     pub after_ms: f64,
@@ -147,7 +141,6 @@ pub(crate) struct IdleGcSpec {
 
 /// The `[flash]` table: the geometry and the timing of the NAND behind one controller.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct FlashSpec {
     pub channels: u32,
     pub channel_mb_per_s: f64,
@@ -169,7 +162,6 @@ pub(crate) struct FlashSpec {
 /// The `[slc_cache]` table. Free superblocks take the host's writes at one bit per cell, which is
 /// faster but uses more flash.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct SlcCacheSpec {
     /// The bits that a cell holds outside the cache, such as 3 for TLC.
     pub bits_per_cell: u32,
@@ -179,7 +171,6 @@ pub(crate) struct SlcCacheSpec {
 
 /// The `[quirks]` table: things that real firmware does, and that no correct FTL would.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct QuirksSpec {
     /// This imitates SandForce drives whose speed TRIM does not fully restore. The fault starts
     /// once incompressible data has filled every address and the spare area. From then until the
@@ -190,7 +181,6 @@ pub(crate) struct QuirksSpec {
 
 /// The `[disk]` table, which describes a hard disk.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct DiskSpec {
     pub rpm: f64,
     /// The number of bands of tracks, each with its own transfer rate. The rates fall in equal
@@ -205,7 +195,6 @@ pub(crate) struct DiskSpec {
 
 /// The `[power]` table: the power that one SSD or hard disk draws.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct PowerSpec {
     /// The power that is drawn at all times.
     pub idle_watts: f64,
@@ -218,7 +207,6 @@ pub(crate) struct PowerSpec {
 
 /// A `[[fault]]` table, which schedules one fault.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct FaultSpec {
     pub kind: FaultKind,
     /// The virtual time from which the fault applies.
@@ -249,7 +237,6 @@ pub(crate) enum FaultKind {
 
 /// The top level of a rig's file. A rig is a set of drives on shared links.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct RigSpec {
     pub name: String,
     #[serde(default)]
@@ -262,7 +249,6 @@ pub(crate) struct RigSpec {
 
 /// A `[[bus]]` table: a link that several bays share. A bay is the place of one drive.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct BusSpec {
     /// The name of the drive in each bay.
     pub bays: Vec<String>,

@@ -10,7 +10,6 @@
 //! in the low [`page_bits`](Geometry::page_bits).
 
 use super::l2p::L2pEntry;
-use crate::model::ModelError;
 use crate::spec::{SsdSpec, TableChecker};
 
 /// The bytes that one entry of the L2P map covers. A coarser unit would change how 4 KiB writes
@@ -72,10 +71,11 @@ impl Geometry {
 
     /// Checks that the FTL's tables can represent this geometry, and that the flash has enough
     /// over-provisioning for garbage collection to make progress.
-    pub fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+    pub fn check(&self, checker: &TableChecker) {
         if self.superblock_bytes() > MAX_SUPERBLOCK_BYTES {
             let reason = "makes a superblock larger than the limit of 64 GiB. Lower it";
-            return Err(checker.error("cleaning.blocks_at_once", reason));
+            checker.reject("cleaning.blocks_at_once", reason);
+            return;
         }
         if self.superblocks > MAX_SUPERBLOCKS {
             let reason = format!(
@@ -83,17 +83,20 @@ impl Geometry {
                  Raise it",
                 self.superblocks
             );
-            return Err(checker.error("cleaning.blocks_at_once", reason));
+            checker.reject("cleaning.blocks_at_once", reason);
+            return;
         }
         if self.units > MAX_UNITS {
-            return Err(checker.error("capacity_bytes", "is over 8 TiB for one controller"));
+            checker.reject("capacity_bytes", "is over 8 TiB for one controller");
+            return;
         }
         if self.superblocks << self.page_bits() > L2pEntry::MAX_PAGES {
             let reason = format!(
                 "gives one controller more pages than the {} that its mapping table can address",
                 L2pEntry::MAX_PAGES
             );
-            return Err(checker.error("flash.blocks_per_die", reason));
+            checker.reject("flash.blocks_per_die", reason);
+            return;
         }
 
         let unavailable = u64::from(self.reserve_superblocks) + OPEN_SUPERBLOCKS;
@@ -106,8 +109,7 @@ impl Geometry {
                 "leaves no spare area: after its reserve, one controller's flash holds \
                  {max_capacity_bytes} bytes. Lower the capacity, or add flash"
             );
-            return Err(checker.error("capacity_bytes", reason));
+            checker.reject("capacity_bytes", reason);
         }
-        Ok(())
     }
 }

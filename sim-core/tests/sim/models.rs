@@ -48,10 +48,10 @@ fn an_impossible_model_is_refused_with_its_key() {
         ),
         ("flash.page_bytes", "6000", "`flash.page_bytes` must be a power of two"),
         ("flash.read_us", "nan", "`flash.read_us` is NaN"),
-        ("flash.die", "4", "unknown field `die`"),
+        ("flash.die", "4", "unknown key `die`; did you mean `dies`?"),
         ("link.read_mb_per_s", "-1", "`link.read_mb_per_s` is -1"),
         ("flash", REMOVE, "`flash` must come with"),
-        ("cleaning.policy", "'lru'", "unknown variant `lru`"),
+        ("cleaning.policy", "'lru'", "unknown policy `lru`; use one of: greedy, fifo"),
         ("controller.compresses_to", "2", "`controller.compresses_to` is 2"),
         ("fault", "[{ kind = 'stall', at_s = 1 }]", "`fault[1].duration_s` is needed"),
         ("name", "'../up'", "`name` must be"),
@@ -86,5 +86,56 @@ fn a_rig_that_is_too_large_or_lacks_a_drive_is_refused() {
         let text = format!("name = 'rig'\nbus = [{{ bays = {bays}, link = {link} }}]");
         let error = Model::parse(&text).unwrap_err();
         assert!(error.to_string().contains(reason), "{error}");
+    }
+}
+
+#[test]
+fn case_and_quotes_do_not_change_a_model() {
+    let edits = [("cleaning.policy", "'GREEDY'"), ("controller.trim", "'True'")];
+    let text = edited_text("textbook", &edits).replace("[flash]", "[FLASH]");
+    let text = text.replace("sector_bytes = 512", "Sector_Bytes = '512'");
+    assert!(text.contains("'512'"));
+    assert!(Model::parse(&text).unwrap().is_builtin());
+}
+
+#[test]
+fn every_mistake_is_reported_with_its_line_and_causes_no_other() {
+    let edits = [
+        ("link.command_us", "-1"),
+        ("flash.dies", "'many'"),
+        ("flash.read_us", "-5"),
+        ("cleaning.policy", "'gredy'"),
+        ("fault", "[{ kind = 'stal', at_s = 1, duration_s = 1 }]"),
+    ];
+    let text = edited_text("textbook", &edits);
+    let error = Model::parse(&text).unwrap_err().to_string();
+
+    assert!(error.starts_with("the file has 5 mistakes"), "{error}");
+    for (written, message) in [
+        ("= -1", "`link.command_us` is -1"),
+        ("many", "`dies` cannot be `many`"),
+        ("= -5", "`flash.read_us` is -5"),
+        ("gredy", "unknown policy `gredy`; did you mean `greedy`?"),
+        ("stal", "unknown kind `stal`; did you mean `stall`?"),
+    ] {
+        let line = text.lines().position(|line| line.contains(written)).unwrap() + 1;
+        assert!(error.contains(&format!("line {line}: {message}")), "{error}");
+    }
+}
+
+#[test]
+fn no_wrong_or_missing_value_stops_the_checks_of_the_other_keys() {
+    for name in ["revodrive", "nvme-slc-1tb", "hdd-7200", "mac-pro-esata"] {
+        let text = Model::builtin_text(name).unwrap();
+        for line in text.lines().filter(|line| line.contains(" = ") && !line.starts_with('#')) {
+            let (key, _) = line.split_once(" = ").unwrap();
+            for value in ["0", "4_294_967_295", "'x'", "{}"] {
+                // Some of these models are valid. None may panic in the checks that follow.
+                let _ = Model::parse(&text.replacen(line, &format!("{key} = {value}"), 1));
+            }
+            let misspelt = text.replacen(&format!("\n{line}"), &format!("\nx{line}"), 1);
+            let error = Model::parse(&misspelt).unwrap_err().to_string();
+            assert!(error.starts_with("line "), "{name}: {error}");
+        }
     }
 }

@@ -1,26 +1,27 @@
-//! A plan's TOML as a tree, with typed ways to read its values.
+//! A TOML file as a tree, with typed ways to read its values.
 //!
 //! Every key and value remembers where it was written, so that a mistake can be shown in its place.
 //! Keys are converted to lower case.
 
 use std::collections::HashSet;
 use std::ops::{Range, RangeInclusive};
+use std::str::FromStr;
 
-use ssdrig_model::text::{Complaint, check_line, pasting_help};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::problem::{Origin, Problems};
+use crate::complaint::{Complaint, check_line};
+use crate::problems::{Origin, Problems};
 
 /// A value, with the place where it was written.
 #[derive(Debug, Clone)]
-pub(crate) struct Node {
+pub struct Node {
     pub origin: Origin,
     pub value: Value,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Value {
+pub enum Value {
     /// A string, number, boolean or date. All are kept as text, so `32` and `"32"` mean the same.
     Scalar(String),
     List(Vec<Node>),
@@ -29,13 +30,13 @@ pub(crate) enum Value {
 
 /// A table's keys and values, in the order in which they were written.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Table {
+pub struct Table {
     pub fields: Vec<Field>,
 }
 
 /// One `key = value` of a table.
 #[derive(Debug, Clone)]
-pub(crate) struct Field {
+pub struct Field {
     pub key: String,
     /// Where the key was written. The value has its own origin, in `node`.
     pub origin: Origin,
@@ -46,18 +47,60 @@ pub(crate) struct Field {
 type Locate<'a> = &'a dyn Fn(Range<usize>) -> Origin;
 
 /// Parses `text`. A line that is not TOML is added to `problems`, and the other lines are kept.
-pub(crate) fn parse(text: &str, problems: &mut Problems) -> Table {
+///
+/// `what` names the file in the advice, as in "a plan". `examples` are correct lines, and the one
+/// with the same key as a bad line is suggested.
+pub fn parse(text: &str, what: &str, examples: &[&str], problems: &mut Problems) -> Table {
     let (table, errors) = DeTable::parse_recoverable(text);
     for error in errors {
+        if problems.is_full() {
+            break;
+        }
         let span = error.span().unwrap_or(0..0);
         let line_start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();
-        let help = pasting_help(line).unwrap_or(
-            "a plan is TOML: text, sizes and durations go in quotes, and each key appears once",
-        );
+        let help = match (pasting_help(line), example_for(line, examples)) {
+            (Some(help), _) => help.to_owned(),
+            (None, Some(help)) => help,
+            (None, None) => format!(
+                "{what} is TOML: text, sizes and durations go in quotes, and each key appears once"
+            ),
+        };
         problems.add_syntax_error(text, span, Complaint::new(error.message()).help(help));
     }
     Table::convert(table.get_ref(), &Origin::from, problems)
+}
+
+/// Says how to fix a `line` of TOML that looks as if it was pasted from a web page or a word
+/// processor.
+fn pasting_help(line: &str) -> Option<&'static str> {
+    let before_comment = line.split('#').next().unwrap_or_default();
+    if before_comment.contains(['“', '”', '‘', '’']) {
+        Some("use straight quotes")
+    } else if before_comment.contains('\u{a0}') {
+        Some("replace this line's no-break spaces with plain ones")
+    } else if before_comment.starts_with("```") {
+        Some("remove this line of Markdown")
+    } else {
+        None
+    }
+}
+
+/// Suggests the one of the `examples` that has the key with which `line` begins.
+pub(crate) fn example_for(line: &str, examples: &[&str]) -> Option<String> {
+    let key = first_key(line)?;
+    let example = examples.iter().find(|example| first_key(example) == Some(key))?;
+    Some(format!("write it like {example}"))
+}
+
+/// The key or the table name with which a line of TOML begins.
+fn first_key(line: &str) -> Option<&str> {
+    line.split([' ', '=', '[', ']']).find(|word| !word.is_empty())
+}
+
+/// Parses a number, which may keep TOML's underscores if it was in quotes.
+pub(crate) fn parse_number<T: FromStr>(text: &str) -> Option<T> {
+    text.replace('_', "").parse().ok()
 }
 
 impl Node {
@@ -72,7 +115,7 @@ impl Node {
 
     fn convert(value: &Spanned<DeValue>, locate: Locate, problems: &mut Problems) -> Self {
         let converted = match value.get_ref() {
-            DeValue::String(text) => Value::Scalar(text.trim().to_owned()),
+            DeValue::String(text) => Value::Scalar(text.to_string()),
             // TOML allows hexadecimal, octal and binary, but the code that reads values expects
             // decimal, so every integer is rewritten in decimal.
             DeValue::Integer(integer) => {
@@ -92,10 +135,10 @@ impl Node {
         Self { origin: locate(value.span()), value: converted }
     }
 
-    /// Reads a single value as text. A list or a table is a mistake.
+    /// Reads a single value as text, with no spaces around it. A list or a table is a mistake.
     pub fn text(&self) -> Result<&str, Complaint> {
         match &self.value {
-            Value::Scalar(text) => Ok(text),
+            Value::Scalar(text) => Ok(text.trim()),
             Value::List(_) => Err(Complaint::new("expected one value, not a list")
                 .help("to try each of several values, put the list in `matrix = { KEY = [...] }`")),
             Value::Table(_) => Err(Complaint::new("expected one value, not a table")
@@ -113,8 +156,8 @@ impl Node {
     /// Reads a whole number that lies within `range`.
     pub fn integer(&self, range: RangeInclusive<u32>) -> Result<u32, Complaint> {
         let text = self.text()?;
-        match text.parse() {
-            Ok(number) if range.contains(&number) => Ok(number),
+        match parse_number(text) {
+            Some(number) if range.contains(&number) => Ok(number),
             _ => Err(Complaint::new(format!("`{text}` is not allowed here")).help(format!(
                 "use a whole number from {} to {}",
                 range.start(),
