@@ -10,7 +10,6 @@ use std::time::Duration;
 use crate::measurement::{Measurement, RoundsSummary};
 use crate::note::Note;
 use crate::plan::{Access, Metric, Plan, Rounds, StepAction};
-use crate::units::Share;
 
 /// The number of rounds that the steady-state rule looks back over.
 pub const WINDOW_ROUNDS: usize = 5;
@@ -220,7 +219,7 @@ impl RoundsProgress {
             let step = &plan.steps[(nested_steps.start + step_in_round) as usize];
             if let StepAction::Transfer(transfer) = &step.action
                 && transfer.access == Access::Random
-                && transfer.reads != Share::ALL
+                && transfer.writes()
             {
                 tracks_random_writes = true;
             }

@@ -28,6 +28,18 @@ pub struct Decimal {
 }
 
 impl Decimal {
+    /// Reads a number that has no sign, exponent or unit.
+    pub fn parse(text: &str) -> Option<Self> {
+        match Self::split(text.trim())? {
+            (number, "") => Some(number),
+            _ => None,
+        }
+    }
+
+    pub fn to_f64(self) -> f64 {
+        self.digits as f64 / self.divisor as f64
+    }
+
     /// Reads the number at the start of `text`, and returns it with the rest of the text.
     fn split(text: &str) -> Option<(Self, &str)> {
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
@@ -51,7 +63,7 @@ impl Decimal {
 
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.digits as f64 / self.divisor as f64)
+        write!(f, "{}", self.to_f64())
     }
 }
 
@@ -87,6 +99,21 @@ impl Share {
     pub fn plus(self, other: Self) -> Option<Self> {
         let sum = Self(self.0 + other.0);
         if sum <= Self::ALL { Some(sum) } else { None }
+    }
+
+    /// Returns what is left of this share without `other`, which is at least 0%.
+    pub fn minus(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
+    /// Returns the share nearest to a `fraction` from 0 to 1.
+    pub fn from_fraction(fraction: f64) -> Self {
+        Self((fraction.clamp(0.0, 1.0) * f64::from(Self::ALL.0)).round() as u32)
+    }
+
+    /// Returns the share as a number from 0 to 1.
+    pub fn fraction(self) -> f64 {
+        f64::from(self.0) / f64::from(Self::ALL.0)
     }
 
     /// Returns this share of `whole`, rounded down.
@@ -310,6 +337,8 @@ fn parse_duration_up_to(max: Duration, text: &str) -> Result<Duration, Complaint
         let (name, tail) =
             tail.split_at(tail.find(|c: char| !c.is_alphabetic()).unwrap_or(tail.len()));
         let unit = match name {
+            // The two letters mu are the micro sign and the Greek letter.
+            "us" | "\u{b5}s" | "\u{3bc}s" => Duration::from_micros(1),
             "ms" => Duration::from_millis(1),
             "s" | "sec" | "secs" | "second" | "seconds" => Duration::from_secs(1),
             "m" | "min" | "mins" | "minute" | "minutes" => Duration::from_secs(60),
@@ -403,6 +432,16 @@ pub fn format_duration(duration: Duration) -> String {
         text += &format!("{seconds}s");
     }
     text
+}
+
+/// Formats a latency exactly, in a form that [`parse_duration`] reads back.
+pub fn format_latency(latency: Duration) -> String {
+    let microseconds = latency.as_nanos() as f64 / 1e3;
+    if microseconds < 1e3 {
+        format!("{microseconds}us")
+    } else {
+        format!("{}ms", latency.as_nanos() as f64 / 1e6)
+    }
 }
 
 /// Formats a duration to about three significant figures, in the unit that suits it.

@@ -102,14 +102,15 @@ impl ValidityChecker {
         match &task.action {
             TaskAction::Transfer(load) => {
                 self.record_writes(load, measurement);
-                return self.notes_on_load(task, load, measurement);
+                let notes = self.notes_on_load(task, load, measurement);
+                // Which blocks a workload trimmed is not known, so any that it touched may be empty.
+                let has_trimmed_much = measurement.tallies.trim.bytes > load.span_bytes() / 100;
+                if load.options.trims != Share::NONE && has_trimmed_much {
+                    self.record_trim(&touched_range(load, measurement));
+                }
+                return notes;
             }
-            TaskAction::Trim(range) => {
-                // The empty ranges must not overlap, because their lengths are added up.
-                self.remove_from_empty(range);
-                self.empty_ranges.push(range.clone());
-                self.random_bytes_by_span.clear();
-            }
+            TaskAction::Trim(range) => self.record_trim(range),
             TaskAction::Erase { .. }
             | TaskAction::Flush
             | TaskAction::Hook(_)
@@ -117,6 +118,13 @@ impl ValidityChecker {
             TaskAction::Rounds | TaskAction::Skip | TaskAction::NotForThisBay => {}
         }
         Vec::new()
+    }
+
+    fn record_trim(&mut self, range: &Range<u64>) {
+        // The empty ranges must not overlap, because their lengths are added up.
+        self.remove_from_empty(range);
+        self.empty_ranges.push(range.clone());
+        self.random_bytes_by_span.clear();
     }
 
     fn record_writes(&mut self, load: &Load, measurement: &Measurement) {
@@ -235,7 +243,7 @@ fn notes_on_queue(task: &Task, load: &Load, measurement: &Measurement) -> Vec<No
 
 /// The notes on a step whose I/Os were due at set times, because of a rate or a trace.
 fn notes_on_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
-    let transfers = measurement.tallies.transfers();
+    let transfers = measurement.transfers_and_trims();
     let mut notes = Vec::new();
 
     if let Some(rate) = load.options.rate {
@@ -278,7 +286,7 @@ fn touched_range(load: &Load, measurement: &Measurement) -> Range<u64> {
         load.span_bytes()
     } else {
         // One sequential worker starts at the beginning of the span, and gets only this far.
-        measurement.bytes_with_warmup()
+        measurement.bytes_with_warmup() + measurement.tallies.trim.bytes
     };
     load.range.start..load.range.start + reach_bytes.min(load.span_bytes())
 }
@@ -292,7 +300,7 @@ fn has_written_all_it_touched(load: &Load, step_bytes: u64, cumulative_bytes: u6
     let block_bytes = u64::from(load.block_bytes);
 
     let skips_addresses = load.stride_bytes() > block_bytes;
-    if load.access == Access::Trace || skips_addresses {
+    if load.access == Access::Trace || load.trims() || skips_addresses {
         return false;
     }
     if load.writes_in_order() {
@@ -302,7 +310,7 @@ fn has_written_all_it_touched(load: &Load, step_bytes: u64, cumulative_bytes: u6
 
     let writes_each_block_once = load.reads == Share::NONE && load.stride_bytes() == block_bytes;
     match load.options.distribution {
-        RandomDistribution::Zones(_) => false,
+        RandomDistribution::Zones(_) | RandomDistribution::Skewed(_) => false,
         RandomDistribution::Permutation if writes_each_block_once => step_bytes >= span_bytes,
         RandomDistribution::Uniform | RandomDistribution::Permutation => {
             cumulative_bytes / span_bytes >= SPANS_TO_COVER_AT_RANDOM

@@ -12,6 +12,7 @@ macro_rules! embed {
 const PLANS: &[(&str, &str)] = embed![
     "quick",
     "depth-sweep",
+    "sync-write",
     "torture",
     "four-corners",
     "bay-scaling",

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::plan::{
-    Access, IoOptions, PurgeFallback, RandomDistribution, Region, Replay, ReplayTiming, Rounds,
-    StepAction, StepKind, TraceFacts, TraceFit, TraceRef, Transfer, WriteData,
+    Access, BlockSizes, IoKind, IoOptions, LatencyTarget, PurgeFallback, RandomDistribution,
+    Region, Replay, ReplayTiming, Rounds, StepAction, StepKind, TraceFacts, TraceFit, TraceRef,
+    Transfer, VariedSizes, WriteData,
 };
 use ssdrig_model::text::Complaint;
-use ssdrig_model::units::{self, Amount, Extent, GIB, KIB, Share};
+use ssdrig_model::units::{self, Amount, Extent, GIB, KIB, Rate, Share};
 
 /// `--shorten` never cuts a duration below this.
 const MIN_SHORTENED_DURATION: Duration = Duration::from_millis(1);
@@ -21,6 +22,11 @@ const DEFAULT_ROUNDS: u32 = 25;
 const DEFAULT_RANDOM_BLOCK_BYTES: u32 = 4 * KIB as u32;
 const DEFAULT_SEQUENTIAL_BLOCK_BYTES: u32 = 128 * KIB as u32;
 const DEFAULT_MIXED_READS: Share = Share::percent(50);
+const DEFAULT_LATENCY_PERCENTILE: Share = Share::percent(99);
+
+/// Under a latency target, the rate decides how many I/Os are outstanding. The queue only needs to
+/// be deep enough that it is not the limit.
+const DEFAULT_SEARCH_DEPTH: u32 = 128;
 
 /// A trace's requests have their own sizes, so the block size of a replay is only a placeholder.
 const REPLAY_BLOCK_BYTES: u32 = 4 * KIB as u32;
@@ -31,15 +37,21 @@ const REPLAY_BLOCK_BYTES: u32 = 4 * KIB as u32;
 pub(crate) struct Draft {
     pub duration: Option<Duration>,
     pub bytes: Option<Amount>,
-    pub block_bytes: Option<u32>,
+    pub sizes: DraftSizes,
     pub queue_depth: Option<u32>,
     pub span: Option<Extent>,
     pub offset: Option<Extent>,
+    pub offset_align_bytes: Option<u64>,
     pub data: Option<WriteData>,
     pub reads: Option<Share>,
     pub min_drive_writes: Option<f64>,
     pub options: IoOptions,
-    pub permutation: bool,
+    /// Each distribution of addresses that a key asks for, with that key. There may be only one.
+    pub distributions: Vec<(&'static str, RandomDistribution)>,
+    pub read_rate: Option<Rate>,
+    pub write_rate: Option<Rate>,
+    pub latency_target: Option<Duration>,
+    pub latency_percentile: Option<Share>,
     pub method: Option<EraseMethod>,
     pub timeout: Option<Duration>,
     pub fallback: Vec<PurgeFallback>,
@@ -51,6 +63,32 @@ pub(crate) struct Draft {
     pub write_cache: Option<bool>,
     pub meter: Option<String>,
     pub skip_if_unsupported: bool,
+}
+
+/// The values of `block_size`, and of the keys that replace it for one kind of I/O.
+#[derive(Debug, Default)]
+pub(crate) struct DraftSizes {
+    pub shared: Option<BlockSizes>,
+    pub read: Option<BlockSizes>,
+    pub write: Option<BlockSizes>,
+    pub trim: Option<BlockSizes>,
+}
+
+impl DraftSizes {
+    /// Returns the sizes of one `kind` of I/O, in a step with this `access`.
+    fn of(&self, kind: IoKind, access: Access) -> BlockSizes {
+        let own = match kind {
+            IoKind::Read => &self.read,
+            IoKind::Write => &self.write,
+            IoKind::Trim => &self.trim,
+        };
+        let default_bytes = match access {
+            Access::Trace => REPLAY_BLOCK_BYTES,
+            Access::Random => DEFAULT_RANDOM_BLOCK_BYTES,
+            Access::Sequential | Access::SinglePass => DEFAULT_SEQUENTIAL_BLOCK_BYTES,
+        };
+        own.as_ref().or(self.shared.as_ref()).cloned().unwrap_or(BlockSizes::One(default_bytes))
+    }
 }
 
 impl Draft {
@@ -73,6 +111,8 @@ impl Draft {
             StepKind::SequentialRead
             | StepKind::SequentialWrite
             | StepKind::SequentialMixed
+            | StepKind::SequentialTrim
+            | StepKind::RandomTrim
             | StepKind::RandomRead
             | StepKind::RandomWrite
             | StepKind::RandomMixed
@@ -109,7 +149,11 @@ impl Draft {
     }
 
     fn region(&self) -> Region {
-        Region { offset: self.offset.unwrap_or(Extent::Bytes(0)), span: self.span }
+        Region {
+            offset: self.offset.unwrap_or(Extent::Bytes(0)),
+            offset_align_bytes: self.offset_align_bytes,
+            span: self.span,
+        }
     }
 
     fn into_transfer(mut self, kind: StepKind) -> Result<Transfer, Complaint> {
@@ -117,39 +161,34 @@ impl Draft {
         if access == Access::Trace {
             self.options.replay = Some(Box::new(self.take_replay()?));
         }
-        if !self.options.block_size_mix.is_empty() && (self.permutation || !kind.is_workload()) {
+        let reads = self.resolve_mix(kind, access)?;
+        let block_bytes = self.resolve_sizes(access, reads);
+        self.resolve_distribution()?;
+        let visits_each_block_once =
+            !kind.is_workload() || self.options.distribution == RandomDistribution::Permutation;
+        if visits_each_block_once && self.options.varied_sizes.is_some() {
             return Err(Complaint::new(
                 "this step goes over each block once, so its blocks have one size",
             )
             .help("give it one block_size"));
         }
+        self.resolve_latency_target()?;
         self.check_limits(kind)?;
 
-        let block_bytes = match access {
-            Access::Trace => REPLAY_BLOCK_BYTES,
-            Access::Random => self.block_bytes.unwrap_or(DEFAULT_RANDOM_BLOCK_BYTES),
-            Access::Sequential | Access::SinglePass => {
-                self.block_bytes.unwrap_or(DEFAULT_SEQUENTIAL_BLOCK_BYTES)
-            }
+        let default_depth = match self.options.latency_target {
+            Some(_) => DEFAULT_SEARCH_DEPTH,
+            None if kind.is_workload() => 1,
+            None => 32,
         };
-        let queue_depth = self.queue_depth.unwrap_or(if kind.is_workload() { 1 } else { 32 });
+        let queue_depth = self.queue_depth.unwrap_or(default_depth);
         self.check_sizes(access, block_bytes, queue_depth)?;
 
-        if self.permutation {
-            if self.options.distribution != RandomDistribution::Uniform {
-                return Err(Complaint::new(
-                    "a permutation visits every block alike, so it has no hot zones",
-                )
-                .help("remove one of the two"));
-            }
-            self.options.distribution = RandomDistribution::Permutation;
-        }
         if kind == StepKind::Verify {
             self.options.verifies = true;
         }
         Ok(Transfer {
             access,
-            reads: kind.fixed_read_share().or(self.reads).unwrap_or(DEFAULT_MIXED_READS),
+            reads,
             region: self.region(),
             block_bytes,
             queue_depth,
@@ -159,6 +198,95 @@ impl Draft {
             min_drive_writes: self.min_drive_writes,
             options: self.options,
         })
+    }
+
+    /// Sets the share of the I/Os that are TRIMs, and returns the share that are reads.
+    fn resolve_mix(&mut self, kind: StepKind, access: Access) -> Result<Share, Complaint> {
+        if kind.is_trim_workload() {
+            self.options.trims = Share::ALL;
+        }
+        if self.read_rate.is_some() || self.write_rate.is_some() {
+            return self.resolve_rates(access);
+        }
+
+        let reads = kind.fixed_read_share().or(self.reads).unwrap_or(DEFAULT_MIXED_READS);
+        let trims = self.options.trims;
+        if reads.plus(trims).is_none() {
+            return Err(Complaint::new(format!(
+                "this step's {reads} of reads and {trims} of TRIMs add up to over 100%"
+            ))
+            .help(format!("set `reads` to at most \"{}\"", Share::ALL.minus(trims))));
+        }
+        Ok(reads)
+    }
+
+    /// Turns `read_rate` and `write_rate` into the rate of the whole step, and returns the share of
+    /// reads that gives each direction its own rate.
+    fn resolve_rates(&mut self, access: Access) -> Result<Share, Complaint> {
+        let (Some(read_rate), Some(write_rate)) = (self.read_rate, self.write_rate) else {
+            return Err(Complaint::new("this step has a rate for only one of its directions").help(
+                "give both read_rate and write_rate, or make the reads and the writes two streams",
+            ));
+        };
+        if self.reads.is_some() || self.options.rate.is_some() || self.options.trims != Share::NONE
+        {
+            return Err(Complaint::new(
+                "read_rate and write_rate set this step's mix and its rate",
+            )
+            .help("remove `reads`, `trims` and `rate`"));
+        }
+
+        let read_iops = read_rate.iops(self.sizes.of(IoKind::Read, access).mean_bytes());
+        let write_iops = write_rate.iops(self.sizes.of(IoKind::Write, access).mean_bytes());
+        self.options.rate = Some(match (read_rate, write_rate) {
+            (Rate::Bytes(read), Rate::Bytes(write)) => Rate::Bytes(read.saturating_add(write)),
+            _ => Rate::Ios((read_iops + write_iops).round() as u64),
+        });
+        Ok(Share::from_fraction(read_iops / (read_iops + write_iops)))
+    }
+
+    /// Records how the sizes of the I/Os vary, if they do, and returns the largest.
+    fn resolve_sizes(&mut self, access: Access, reads: Share) -> u32 {
+        let mut by_kind = Vec::new();
+        for kind in IoKind::ALL {
+            if self.options.share_of(kind, reads) != Share::NONE {
+                by_kind.push((kind, self.sizes.of(kind, access)));
+            }
+        }
+
+        let first = by_kind[0].1.clone();
+        let varied = if by_kind.iter().any(|(_, sizes)| *sizes != first) {
+            VariedSizes::ByKind(by_kind)
+        } else if let BlockSizes::One(bytes) = first {
+            return bytes;
+        } else {
+            VariedSizes::Shared(first)
+        };
+        self.options.varied_sizes.insert(varied).largest()
+    }
+
+    fn resolve_distribution(&mut self) -> Result<(), Complaint> {
+        if let [(first, _), (second, _), ..] = self.distributions[..] {
+            return Err(Complaint::new(format!(
+                "`{first}` and `{second}` are two ways to choose this step's addresses"
+            ))
+            .help("remove one of the two"));
+        }
+        if let Some((_, distribution)) = self.distributions.pop() {
+            self.options.distribution = distribution;
+        }
+        Ok(())
+    }
+
+    fn resolve_latency_target(&mut self) -> Result<(), Complaint> {
+        let Some(latency) = self.latency_target else { return Ok(()) };
+        if self.duration.is_none() || self.bytes.is_some() {
+            return Err(Complaint::new("a step with a latency_target ends only by its duration")
+                .help("give it duration = \"60s\", and no `bytes`"));
+        }
+        let percentile = self.latency_percentile.unwrap_or(DEFAULT_LATENCY_PERCENTILE);
+        self.options.latency_target = Some(LatencyTarget { latency, percentile });
+        Ok(())
     }
 
     fn take_replay(&mut self) -> Result<Replay, Complaint> {
@@ -190,8 +318,8 @@ impl Draft {
         block_bytes: u32,
         queue_depth: u32,
     ) -> Result<(), Complaint> {
-        let block_bytes = u64::from(block_bytes);
-        let buffer_bytes = block_bytes * u64::from(queue_depth * self.options.workers);
+        let buffer_bytes = u64::from(self.options.buffer_bytes(block_bytes))
+            * u64::from(queue_depth * self.options.workers);
         if buffer_bytes > MAX_BUFFER_BYTES {
             return Err(Complaint::new(format!(
                 "this step would queue {} at once, which is more than 1GiB",
@@ -199,6 +327,7 @@ impl Draft {
             ))
             .help("lower its block_size, its queue_depth or its workers"));
         }
+        let block_bytes = u64::from(block_bytes);
         // A fill or a verify may end with a short block, so any span will do for it.
         if let Some(Extent::Bytes(span_bytes)) = self.span
             && access != Access::SinglePass

@@ -167,6 +167,11 @@ impl<'a> Expander<'a, '_> {
                     .help("set it on their step");
             self.problems.add(table.origin, complaint);
         }
+        if steps.iter().any(has_latency_target) {
+            let complaint = Complaint::new("a stream cannot search for a latency_target")
+                .help("make that stream a step of its own");
+            self.problems.add(table.origin, complaint);
+        }
         Ok(steps)
     }
 
@@ -216,6 +221,15 @@ impl<'a> Expander<'a, '_> {
         let settings = layers::resolve(self.tables, table, values, self.problems)?;
         let kind = self.read_kind(table, &settings)?;
         let mut draft = self.fill_draft(kind, &settings)?;
+        // A shared `latency_percentile` is meant only for the steps that have a target.
+        if let Some(Setting { layer: Layer::Own, field }) = settings.get("latency_percentile")
+            && draft.latency_percentile.is_some()
+            && draft.latency_target.is_none()
+        {
+            let complaint = Complaint::new("this step has no latency_target for this percentile")
+                .help("add latency_target = \"1ms\", or remove latency_percentile");
+            self.problems.add(field.origin, complaint);
+        }
         let shortened_by = draft.shorten(self.source.shorten);
         if let Some(trace) = &mut draft.trace {
             trace.hash = self.source.traces.get(&trace.name).copied();
@@ -332,6 +346,10 @@ impl<'a> Expander<'a, '_> {
             }
         }
     }
+}
+
+fn has_latency_target(step: &Step) -> bool {
+    matches!(&step.action, StepAction::Transfer(transfer) if transfer.options.latency_target.is_some())
 }
 
 /// Checks that a step may be where it is, and may have the steps and streams that are nested in it.

@@ -4,13 +4,13 @@
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::plan::{
-    Access, BAYS_KEY, MAX_BAYS, PurgeFallback, ReplayTiming, SYNTHETIC_TRACES, StepKind, TraceFit,
-    TraceRef,
+    Access, BAYS_KEY, BlockSizes, MAX_BAYS, PurgeFallback, RandomDistribution, ReplayTiming,
+    SYNTHETIC_TRACES, Skew, StepKind, TraceFit, TraceRef,
 };
 use ssdrig_model::text::{Complaint, name_of, nearest};
-use ssdrig_model::units::{self, Amount, Extent, Rate, Share};
+use ssdrig_model::units::{self, Amount, Decimal, Extent, Rate, Share};
 
-use crate::document::{Node, Value};
+use crate::document::Node;
 use crate::draft::Draft;
 use crate::values::{self, NormalValue};
 
@@ -18,11 +18,13 @@ const MAX_QUEUE_DEPTH: u32 = 1024;
 const MAX_ROUNDS: u32 = 5000;
 const MAX_WORKERS: u32 = 64;
 const MAX_FLUSH_EVERY: u32 = 1_000_000;
+const MAX_ZIPF_EXPONENT: f64 = 100.0;
 
 /// Words that fio's users are likely to write, each with the key to suggest for it.
-const FIO_WORDS: [(&str, &str); 16] = [
+const FIO_WORDS: [(&str, &str); 17] = [
     ("blockalign", "align"),
     ("bs", "block_size"),
+    ("buffer_pattern", "data"),
     ("do_verify", "verify"),
     ("fdatasync", "flush_every"),
     ("fsync", "flush_every"),
@@ -114,10 +116,31 @@ pub static STEP_KEYS: &[Key] = &[
     },
     Key {
         name: "block_size",
-        about: "The size of each I/O, such as \"4KiB\", or a table of sizes with their weights",
+        about: "The size of each I/O, such as \"4KiB\", a range such as \"4KiB..128KiB\", or a table of sizes with their weights",
         value_type: ValueType::Any,
         applies_to: generates_ios,
-        read: read_block_size,
+        read: |draft, node| read_block_sizes(&mut draft.sizes.shared, node),
+    },
+    Key {
+        name: "read_block_size",
+        about: "The size of a mixed step's reads, in place of block_size",
+        value_type: ValueType::Any,
+        applies_to: is_mixed,
+        read: |draft, node| read_block_sizes(&mut draft.sizes.read, node),
+    },
+    Key {
+        name: "write_block_size",
+        about: "The size of a mixed step's writes, in place of block_size",
+        value_type: ValueType::Any,
+        applies_to: is_mixed,
+        read: |draft, node| read_block_sizes(&mut draft.sizes.write, node),
+    },
+    Key {
+        name: "trim_block_size",
+        about: "The size of a mixed step's TRIMs, in place of block_size",
+        value_type: ValueType::Any,
+        applies_to: is_mixed,
+        read: |draft, node| read_block_sizes(&mut draft.sizes.trim, node),
     },
     Key {
         name: "queue_depth",
@@ -158,13 +181,27 @@ pub static STEP_KEYS: &[Key] = &[
         },
     },
     Key {
-        name: "data",
-        about: "\"incompressible\", \"compressible\", \"zeros\", or the percentage left after compression",
+        name: "offset_align",
+        about: "The offset is rounded up to a multiple of this size",
         value_type: ValueType::Text,
-        applies_to: |kind| reads_or_writes(kind) && kind != StepKind::Verify,
+        applies_to: has_addresses,
+        read: |draft, node| {
+            let align_bytes = units::parse_block_size(node.text()?)?;
+            if align_bytes == 0 {
+                return Err(Complaint::new("`offset_align` is zero").help("leave it out"));
+            }
+            draft.offset_align_bytes = Some(align_bytes);
+            Ok(NormalValue::text(units::format_size(align_bytes)))
+        },
+    },
+    Key {
+        name: "data",
+        about: "\"incompressible\", \"compressible\", \"zeros\", the percentage left after compression, or bytes to repeat such as \"0xdeadbeef\"",
+        value_type: ValueType::Text,
+        applies_to: takes_data,
         read: |draft, node| {
             let data = values::data(node)?;
-            draft.data = Some(data);
+            draft.data = Some(data.clone());
             Ok(NormalValue::text(data))
         },
     },
@@ -172,7 +209,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "pattern",
         about: "For unverified writes: \"full\" generates every byte anew, and \"stamped\" changes only 16 bytes of each sector",
         value_type: ValueType::OneOf(&["stamped", "full"]),
-        applies_to: |kind| reads_or_writes(kind) && kind != StepKind::Verify,
+        applies_to: takes_data,
         read: |draft, node| {
             draft.options.full_pattern =
                 node.choice("pattern", &[("stamped", false), ("full", true)])?;
@@ -191,6 +228,16 @@ pub static STEP_KEYS: &[Key] = &[
         },
     },
     Key {
+        name: "trims",
+        about: "The percentage of a mixed step's I/Os that are TRIMs, such as \"5%\"",
+        value_type: ValueType::Text,
+        applies_to: is_mixed,
+        read: |draft, node| {
+            draft.options.trims = Share::parse(node.text()?)?;
+            Ok(NormalValue::text(draft.options.trims))
+        },
+    },
+    Key {
         name: "min_drive_writes",
         about: "Warn if the step writes less than this many times the drive's capacity. A rounds step goes on until it has",
         value_type: ValueType::Text,
@@ -206,10 +253,42 @@ pub static STEP_KEYS: &[Key] = &[
         about: "A rate limit, such as \"100MB/s\" or \"5000 IOPS\"",
         value_type: ValueType::Text,
         applies_to: generates_ios,
+        read: |draft, node| read_rate(&mut draft.options.rate, node),
+    },
+    Key {
+        name: "read_rate",
+        about: "The rate of a mixed step's reads. With write_rate, it takes the place of reads and rate",
+        value_type: ValueType::Text,
+        applies_to: is_mixed,
+        read: |draft, node| read_rate(&mut draft.read_rate, node),
+    },
+    Key {
+        name: "write_rate",
+        about: "The rate of a mixed step's writes. With read_rate, it takes the place of reads and rate",
+        value_type: ValueType::Text,
+        applies_to: is_mixed,
+        read: |draft, node| read_rate(&mut draft.write_rate, node),
+    },
+    Key {
+        name: "latency_target",
+        about: "Search for the highest rate that meets this latency, such as \"1ms\", and measure at that rate",
+        value_type: ValueType::Text,
+        applies_to: StepKind::is_workload,
         read: |draft, node| {
-            let rate = Rate::parse(node.text()?)?;
-            draft.options.rate = Some(rate);
-            Ok(NormalValue::text(rate))
+            let latency = values::latency(node)?;
+            draft.latency_target = Some(latency);
+            Ok(NormalValue::text(units::format_latency(latency)))
+        },
+    },
+    Key {
+        name: "latency_percentile",
+        about: "The percentile of the latencies that must meet latency_target, such as 99.9",
+        value_type: ValueType::Text,
+        applies_to: StepKind::is_workload,
+        read: |draft, node| {
+            let percentile = values::percentile(node)?;
+            draft.latency_percentile = Some(percentile);
+            Ok(NormalValue::text(percentile.to_string().trim_end_matches('%')))
         },
     },
     Key {
@@ -240,8 +319,11 @@ pub static STEP_KEYS: &[Key] = &[
         value_type: ValueType::Boolean,
         applies_to: is_random,
         read: |draft, node| {
-            draft.permutation = node.boolean()?;
-            Ok(NormalValue::text(draft.permutation))
+            let is_permutation = node.boolean()?;
+            if is_permutation {
+                draft.distributions.push(("permutation", RandomDistribution::Permutation));
+            }
+            Ok(NormalValue::text(is_permutation))
         },
     },
     Key {
@@ -250,8 +332,61 @@ pub static STEP_KEYS: &[Key] = &[
         value_type: ValueType::Any,
         applies_to: is_random,
         read: |draft, node| {
-            draft.options.distribution = values::hot_zones(node)?;
-            Ok(NormalValue::text(&draft.options.distribution))
+            let zones = values::hot_zones(node)?;
+            draft.distributions.push(("hot_zones", zones.clone()));
+            Ok(NormalValue::text(zones))
+        },
+    },
+    Key {
+        name: "zipf",
+        about: "Skew the addresses by Zipf's law, with this exponent, such as 0.9",
+        value_type: ValueType::Text,
+        applies_to: is_random,
+        read: |draft, node| {
+            // An exponent of 0 is no skew, which lets a matrix begin with uniform addresses.
+            if Decimal::parse(node.text()?).is_some_and(|exponent| exponent.to_f64() == 0.0) {
+                return Ok(NormalValue::text(0));
+            }
+            let exponent = values::positive_below(node, MAX_ZIPF_EXPONENT, "0.9")?;
+            draft.distributions.push(("zipf", RandomDistribution::Skewed(Skew::Zipf(exponent))));
+            Ok(NormalValue::text(exponent))
+        },
+    },
+    Key {
+        name: "pareto",
+        about: "Skew the addresses so that this fraction of the blocks, such as 0.2, gets all but that fraction of the I/Os",
+        value_type: ValueType::Text,
+        applies_to: is_random,
+        read: |draft, node| {
+            let fraction = values::positive_below(node, 1.0, "0.2")?;
+            let skew = Skew::Pareto(fraction);
+            draft.distributions.push(("pareto", RandomDistribution::Skewed(skew)));
+            Ok(NormalValue::text(fraction))
+        },
+    },
+    Key {
+        name: "normal",
+        about: "Skew the addresses by a bell curve, whose standard deviation is this percentage of the span",
+        value_type: ValueType::Text,
+        applies_to: is_random,
+        read: |draft, node| {
+            let deviation = Share::parse(node.text()?)?;
+            if deviation == Share::NONE {
+                return Err(Complaint::new("`normal` is zero").help("write it like \"10%\""));
+            }
+            let skew = Skew::Normal(deviation);
+            draft.distributions.push(("normal", RandomDistribution::Skewed(skew)));
+            Ok(NormalValue::text(deviation))
+        },
+    },
+    Key {
+        name: "sync",
+        about: "Make each write durable before it completes, as O_DSYNC does",
+        value_type: ValueType::Boolean,
+        applies_to: |kind| writes(kind) || kind == StepKind::Replay,
+        read: |draft, node| {
+            draft.options.syncs_writes = node.boolean()?;
+            Ok(NormalValue::text(draft.options.syncs_writes))
         },
     },
     Key {
@@ -486,30 +621,29 @@ fn has_addresses(kind: StepKind) -> bool {
 }
 
 fn writes(kind: StepKind) -> bool {
-    reads_or_writes(kind) && kind.fixed_read_share() != Some(Share::ALL)
+    takes_data(kind) && kind.fixed_read_share() != Some(Share::ALL)
+}
+
+/// Whether the step takes the keys that describe written data. A step that only reads takes them
+/// too, and ignores them.
+fn takes_data(kind: StepKind) -> bool {
+    reads_or_writes(kind) && kind != StepKind::Verify && !kind.is_trim_workload()
 }
 
 fn is_random(kind: StepKind) -> bool {
     kind.access() == Some(Access::Random)
 }
 
-fn read_block_size(draft: &mut Draft, node: &Node) -> Result<NormalValue, Complaint> {
-    let Value::Table(table) = &node.value else {
-        let bytes = values::sector_multiple(node.text()?, "a block size")?;
-        draft.block_bytes = Some(bytes);
-        return Ok(NormalValue::Bytes(bytes));
-    };
-    let mix = values::block_size_mix(table)?;
-    let mut terms = Vec::new();
-    for (bytes, weight) in &mix {
-        terms.push(format!("{}:{weight}", units::format_size((*bytes).into())));
-    }
-    // The step's buffers must hold the largest size, which is the last.
-    draft.block_bytes = mix.last().map(|(bytes, _)| *bytes);
-    if mix.len() > 1 {
-        draft.options.block_size_mix = mix;
-    }
-    Ok(NormalValue::Text(terms.join("+")))
+fn read_block_sizes(field: &mut Option<BlockSizes>, node: &Node) -> Result<NormalValue, Complaint> {
+    let (sizes, normal) = values::block_sizes(node)?;
+    *field = Some(sizes);
+    Ok(normal)
+}
+
+fn read_rate(field: &mut Option<Rate>, node: &Node) -> Result<NormalValue, Complaint> {
+    let rate = Rate::parse(node.text()?)?;
+    *field = Some(rate);
+    Ok(NormalValue::text(rate))
 }
 
 fn read_trace(draft: &mut Draft, node: &Node) -> Result<NormalValue, Complaint> {

@@ -1,13 +1,16 @@
 //! Readers for the values of step keys that take more than a line or two to check.
 
-use ssdrig_model::plan::{HotZone, RandomDistribution, WriteData};
+use std::time::Duration;
+
+use ssdrig_model::plan::{BlockSizes, HotZone, RandomDistribution, WriteData};
 use ssdrig_model::text::{Complaint, check_name};
-use ssdrig_model::units::{self, MIB, Share};
+use ssdrig_model::units::{self, Decimal, MIB, Share};
 
 use crate::document::{Node, Table, Value};
 
 const MAX_BLOCK_BYTES: u64 = 64 * MIB;
 const MAX_SIZES_IN_MIX: usize = 64;
+const MAX_SIZES_IN_RANGE: u32 = 16_384;
 const MAX_WEIGHT: u32 = 1_000_000;
 const MAX_ZONES: usize = 64;
 const ZONES_HELP: &str = "write it like [{ ios = \"80%\", span = \"20%\" }]";
@@ -39,9 +42,43 @@ pub(crate) fn sector_multiple(text: &str, what: &str) -> Result<u32, Complaint> 
     }
 }
 
+/// Reads a block size, a range such as `4KiB..128KiB`, or a table of sizes with their weights.
+pub(crate) fn block_sizes(node: &Node) -> Result<(BlockSizes, NormalValue), Complaint> {
+    if let Value::Table(table) = &node.value {
+        let mix = block_size_mix(table)?;
+        let normal = BlockSizes::Mix(mix.clone()).to_string().replace(' ', "+");
+        let sizes = match mix[..] {
+            [(bytes, _)] => BlockSizes::One(bytes),
+            _ => BlockSizes::Mix(mix),
+        };
+        return Ok((sizes, NormalValue::Text(normal)));
+    }
+
+    let text = node.text()?;
+    // fio writes a range with a hyphen.
+    let (first, last) = match text.split_once("..").or(text.split_once('-')) {
+        Some((first, last)) if !first.is_empty() => (first, last),
+        _ => (text, text),
+    };
+    let smallest = sector_multiple(first, "a block size")?;
+    let largest = sector_multiple(last, "a block size")?;
+    if smallest == largest {
+        return Ok((BlockSizes::One(smallest), NormalValue::Bytes(smallest)));
+    }
+    if !largest.is_multiple_of(smallest) || largest / smallest > MAX_SIZES_IN_RANGE {
+        return Err(Complaint::new(format!("`{text}` cannot be a range of block sizes")).help(format!(
+            "make the second size a multiple of the first, and at most {MAX_SIZES_IN_RANGE} times \
+             as large, as in \"4KiB..128KiB\""
+        )));
+    }
+    let sizes = BlockSizes::Range { smallest, largest };
+    let normal = NormalValue::text(&sizes);
+    Ok((sizes, normal))
+}
+
 /// Reads a table of block sizes and their weights, like fio's `bssplit`. Returns each size in bytes
 /// with its weight, smallest size first.
-pub(crate) fn block_size_mix(table: &Table) -> Result<Vec<(u32, u32)>, Complaint> {
+fn block_size_mix(table: &Table) -> Result<Vec<(u32, u32)>, Complaint> {
     let mut mix = Vec::new();
     for field in &table.fields {
         let bytes = sector_multiple(&field.key, "a block size")?;
@@ -65,9 +102,12 @@ pub(crate) fn program_name(node: &Node) -> Result<String, Complaint> {
     Ok(name)
 }
 
-/// Reads the `data` key, which says what a step writes: a word such as "zeros", or the share that
-/// is left after compression.
+/// Reads the `data` key, which says what a step writes: a word such as "zeros", the share that is
+/// left after compression, or bytes to repeat.
 pub(crate) fn data(node: &Node) -> Result<WriteData, Complaint> {
+    if let Some(digits) = node.text()?.to_lowercase().strip_prefix("0x") {
+        return WriteData::from_hex(digits);
+    }
     if node.text()?.ends_with('%') {
         let share = Share::parse(node.text()?)?;
         if share < MIN_COMPRESSED_SHARE {
@@ -77,11 +117,46 @@ pub(crate) fn data(node: &Node) -> Result<WriteData, Complaint> {
         return Ok(WriteData::Distinct(share));
     }
     let words = [
-        ("incompressible", WriteData::INCOMPRESSIBLE),
-        ("compressible", WriteData::COMPRESSIBLE),
-        ("zeros", WriteData::Zeros),
+        ("incompressible", WriteData::INCOMPRESSIBLE.entropy()),
+        ("compressible", WriteData::COMPRESSIBLE.entropy()),
+        ("zeros", Share::NONE),
     ];
-    node.choice("data", &words)
+    match node.choice("data", &words)? {
+        Share::NONE => Ok(WriteData::Zeros),
+        share => Ok(WriteData::Distinct(share)),
+    }
+}
+
+/// Reads a number that is above 0 and below `limit`. `example` is a usual value.
+pub(crate) fn positive_below(node: &Node, limit: f64, example: &str) -> Result<Decimal, Complaint> {
+    let text = node.text()?;
+    match Decimal::parse(text) {
+        Some(number) if number.to_f64() > 0.0 && number.to_f64() < limit => Ok(number),
+        _ => Err(Complaint::new(format!("`{text}` is not a number above 0 and below {limit}"))
+            .help(format!("write it like {example}"))),
+    }
+}
+
+/// Reads the latency of a `latency_target`.
+pub(crate) fn latency(node: &Node) -> Result<Duration, Complaint> {
+    let text = node.text()?;
+    match units::parse_duration(text) {
+        Ok(latency) if !latency.is_zero() => Ok(latency),
+        _ => Err(Complaint::new(format!("`{text}` is not a latency"))
+            .help("write it like \"1ms\" or \"250us\"")),
+    }
+}
+
+/// Reads a percentile, which may be written as `99.9`, `"99.9%"` or `"p99.9"`.
+pub(crate) fn percentile(node: &Node) -> Result<Share, Complaint> {
+    let text = node.text()?;
+    let number = text.trim().trim_start_matches(['p', 'P']).trim_end_matches('%');
+    match Share::parse(&format!("{number}%")) {
+        // A number such as 0.99 was surely meant as a fraction.
+        Ok(percentile) if percentile > Share::percent(1) => Ok(percentile),
+        _ => Err(Complaint::new(format!("`{text}` is not a percentile above 1 and up to 100"))
+            .help("write it like 99 or 99.9")),
+    }
 }
 
 /// Reads an amount of writing, as a multiple of the drive's capacity.

@@ -146,3 +146,58 @@ fn a_step_wraps_round_a_small_span_and_says_which_limit_ended_it() {
     // Three passes over 1 MiB are 24 writes of 128 KiB.
     assert_eq!(report["results"][1]["write"]["ios"], 24);
 }
+
+#[test]
+fn a_sync_write_costs_a_flush_unless_the_drive_has_power_loss_protection() {
+    let home = home!();
+    let write = "do = 'sequential-write', block_size = '4KiB', bytes = '2MiB'";
+    home.write_plan(&[
+        &format!("name = 'cached', {write}"),
+        &format!("name = 'synced', {write}, sync = true"),
+    ]);
+    let slowdown = |model: &str| {
+        let report = home.json(&format!("run plan.toml --sim {model}"));
+        let mean_us = |step| number(&row(&report, step)["write"]["latency_us"]["mean"]);
+        assert!(row(&report, "synced")["flush"].is_null());
+        mean_us("synced") / mean_us("cached")
+    };
+    assert!(slowdown("nvme-slc-1tb") > 10.0);
+    assert!(slowdown("datacenter-400") < 3.0);
+}
+
+#[test]
+fn a_trim_workload_empties_just_its_blocks_and_is_measured_by_its_trims() {
+    let home = home!();
+    home.enroll_file("disk", "4MiB");
+    home.write_plan(&[
+        "do = 'fill'",
+        "do = 'random-trim', offset = '1MiB', span = '2MiB', permutation = true, bytes = '1x'",
+        "do = 'sequential-read', bytes = '1x'",
+    ]);
+    let report = home.json("run plan.toml --drive disk");
+
+    assert_eq!(row(&report, "random-trim")["trim"]["ios"], 512);
+    assert!(note_codes(&report, "sequential-read").contains(&"read-unwritten"));
+    let data = home.read("disk.img");
+    let is_empty: Vec<_> =
+        data.chunks(1 << 20).map(|mebibyte| mebibyte.iter().all(|byte| *byte == 0)).collect();
+    assert_eq!(is_empty, [false, true, true, false]);
+}
+
+#[test]
+fn a_drive_with_no_trim_refuses_a_mix_that_has_some() {
+    let home = home!();
+    home.write_plan(&["do = 'random-mixed', trims = '5%', duration = '1s'"]);
+    home.run("run plan.toml --sim hdd-7200", 4);
+}
+
+#[test]
+fn every_write_begins_the_repeated_bytes_afresh() {
+    let home = home!();
+    home.enroll_file("disk", "4MiB");
+    home.write_plan(&["do = 'fill', block_size = '4KiB', data = '0xC0FFEE'"]);
+    home.run("run plan.toml --drive disk", 0);
+
+    let expected: Vec<u8> = [0xc0, 0xff, 0xee].into_iter().cycle().take(4096).collect();
+    assert!(home.read("disk.img").chunks(4096).all(|block| block == expected));
+}

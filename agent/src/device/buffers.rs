@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::DerefMut;
+use std::sync::Arc;
 
 use ssdrig_model::task::Task;
 use ssdrig_model::units::{MIB, Share};
@@ -60,6 +61,8 @@ pub(crate) enum FillMode {
 #[derive(Debug)]
 pub(super) struct BufferPool<M> {
     pattern: Pattern,
+    /// The bytes that each write repeats, if the step writes those and not the pattern.
+    repeated_bytes: Option<Arc<[u8]>>,
     fill_mode: FillMode,
     /// The free buffers. The one that has been unused for longest comes first.
     free: VecDeque<Buffer<M>>,
@@ -139,7 +142,19 @@ impl<M: DerefMut<Target = [u8]>> BufferPool<M> {
         let free: VecDeque<_> =
             memory.into_iter().map(|memory| Buffer { memory, last_fill: None }).collect();
         assert_eq!(free.len(), layout.buffer_count());
-        Self { pattern, fill_mode: layout.fill_mode, free, prepared: None, written_bytes: 0 }
+        Self {
+            pattern,
+            repeated_bytes: None,
+            fill_mode: layout.fill_mode,
+            free,
+            prepared: None,
+            written_bytes: 0,
+        }
+    }
+
+    /// Makes every write repeat these bytes, if there are any.
+    pub fn repeating(self, repeated_bytes: Option<Arc<[u8]>>) -> Self {
+        Self { repeated_bytes, ..self }
     }
 
     /// Returns a buffer for `io`, with the data in it if `io` is a write. Returns `None` for an
@@ -201,7 +216,7 @@ impl<M: DerefMut<Target = [u8]>> BufferPool<M> {
             && last_fill.incompressible_bytes == incompressible_bytes
             && last_fill.bytes >= io.bytes
         {
-            // With no incompressible bytes the data is all zeros, which the buffer already holds.
+            // With no incompressible bytes every write is alike, so the buffer holds its data.
             if incompressible_bytes == 0 {
                 return;
             }
@@ -214,9 +229,24 @@ impl<M: DerefMut<Target = [u8]>> BufferPool<M> {
             }
         }
 
-        self.pattern.fill(data, io.offset, serial, incompressible_bytes);
+        match &self.repeated_bytes {
+            Some(repeated) => fill_by_repeating(data, repeated),
+            None => self.pattern.fill(data, io.offset, serial, incompressible_bytes),
+        }
         buffer.last_fill =
             Some(BufferFill { bytes: io.bytes, incompressible_bytes, used_at_bytes });
+    }
+}
+
+/// Fills `data` with copies of `repeated`. Each copy doubles what is there, which is far quicker
+/// than copying a few bytes at a time.
+fn fill_by_repeating(data: &mut [u8], repeated: &[u8]) {
+    let mut filled = repeated.len().min(data.len());
+    data[..filled].copy_from_slice(&repeated[..filled]);
+    while filled < data.len() {
+        let count = filled.min(data.len() - filled);
+        data.copy_within(..count, filled);
+        filled += count;
     }
 }
 

@@ -12,11 +12,15 @@ mod thread_pool;
 mod uring;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use buffers::{BufferLayout, FillMode};
 pub use null::run_on_null_device;
+use rustix::io::ReadWriteFlags;
 pub(crate) use simulated::{STAMP_UNIT_BYTES, SimulatedDevice, SimulatedLane};
+use ssdrig_model::plan::WriteData;
+use ssdrig_model::task::Task;
 pub(crate) use striped::{StripeMap, StripedDevice};
 pub(crate) use thread_pool::ThreadPoolDevice;
 pub(crate) use uring::UringDevice;
@@ -56,6 +60,32 @@ pub(crate) struct ClaimedDrives<'a> {
     pub lanes: Vec<ClaimedLane<'a>>,
     /// When the run started on these drives. All their times count from this instant.
     pub epoch: Instant,
+    pub writes: WriteSettings,
+}
+
+/// What a step asks of all its writes.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct WriteSettings {
+    /// Whether each write must be durable when it completes. It is sent with `RWF_DSYNC`, which
+    /// does for one write what `O_DSYNC` does for a descriptor.
+    pub are_synced: bool,
+    /// The bytes that each write repeats, in place of generated data.
+    pub repeated_bytes: Option<Arc<[u8]>>,
+}
+
+impl WriteSettings {
+    pub fn for_task(task: &Task) -> Self {
+        let Some(load) = task.load() else { return Self::default() };
+        let repeated_bytes = match &load.data {
+            WriteData::Repeated(bytes) => Some(Arc::clone(bytes)),
+            WriteData::Zeros | WriteData::Distinct(_) => None,
+        };
+        Self { are_synced: load.options.syncs_writes, repeated_bytes }
+    }
+
+    fn flags(&self) -> ReadWriteFlags {
+        if self.are_synced { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() }
+    }
 }
 
 /// One real drive, as a device sees it.

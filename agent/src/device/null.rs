@@ -34,7 +34,7 @@ struct FinalMeasurement(Measurement);
 /// Does all of `task` except the I/O itself: it generates each write's data, and records each
 /// latency.
 pub fn run_on_null_device(task: &Task) -> Result<Measurement, getrandom::Error> {
-    let worker_seed = WorkerSeed { seed: 0, bay: 0, step: 0, worker: 0 };
+    let worker_seed = WorkerSeed { seed: 0, bay: 0, step: 0, worker: 0, trial: 0 };
     let workload = Workload::new(&task.action, worker_seed, &Ledger::default());
     let layout = BufferLayout {
         depth: workload.depth,

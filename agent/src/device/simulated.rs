@@ -41,6 +41,9 @@ pub(crate) struct SimulatedLane {
     pub bay: usize,
     /// Whether the drive is an SSD. A hard disk has no wear or flash writes to report.
     pub has_flash: bool,
+    /// Whether each write must be durable when it completes. A flush then follows the write, as
+    /// Linux sends one for a drive that has no FUA.
+    pub syncs_writes: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -48,6 +51,8 @@ struct SentIo {
     lane: usize,
     slot: usize,
     bytes: u32,
+    /// Whether the I/O is a sync write whose flush has yet to be sent.
+    needs_flush: bool,
 }
 
 /// Holds virtual time back to a multiple of real time.
@@ -121,7 +126,8 @@ impl Device for SimulatedDevice<'_> {
         };
 
         let tag = slot * self.lanes.len() + lane;
-        self.sent[tag] = SentIo { lane, slot, bytes: io.bytes };
+        let needs_flush = self.lanes[lane].syncs_writes && matches!(io.op, Op::Write { .. });
+        self.sent[tag] = SentIo { lane, slot, bytes: io.bytes, needs_flush };
         self.simulation.submit(self.lanes[lane].bay, tag as u32, command);
     }
 
@@ -130,11 +136,16 @@ impl Device for SimulatedDevice<'_> {
         // A drive that timed out in an earlier step may answer in this one. Its tag then
         // belongs to no I/O, or to another drive's, and the answer is ignored.
         if let Some(completion) = self.simulation.next_completion(deadline_ns)
-            && let Some(&SentIo { lane, slot, bytes }) = self.sent.get(completion.tag as usize)
-            && self.lanes[lane].bay == completion.bay
+            && let Some(sent) = self.sent.get_mut(completion.tag as usize)
+            && self.lanes[sent.lane].bay == completion.bay
         {
-            let result = completion.result.map(|()| bytes).map_err(io::Error::other);
-            done.push(Completion { lane, slot, result });
+            if sent.needs_flush && completion.result.is_ok() {
+                sent.needs_flush = false;
+                self.simulation.submit(completion.bay, completion.tag, Command::flush());
+            } else {
+                let result = completion.result.map(|()| sent.bytes).map_err(io::Error::other);
+                done.push(Completion { lane: sent.lane, slot: sent.slot, result });
+            }
         }
 
         let now_ns = self.simulation.now_ns();
@@ -180,7 +191,7 @@ impl Device for SimulatedDevice<'_> {
     }
 
     fn counters(&mut self, lane: usize) -> DriveCounters {
-        let SimulatedLane { bay, has_flash } = self.lanes[lane];
+        let SimulatedLane { bay, has_flash, .. } = self.lanes[lane];
         let counters = self.simulation.counters(bay);
         let flash_bytes = if has_flash { Some(counters.flash_bytes_written) } else { None };
         DriveCounters { flash_bytes, microjoules: counters.microjoules }

@@ -50,7 +50,11 @@ fn with_device(
 ) {
     let claim = home.enrolments.claim("disk").unwrap();
     let lane = ClaimedLane { watch: claim.watch(FreedBlocks::Unexpected), pattern };
-    let mut drives = ClaimedDrives { lanes: vec![lane], epoch: Instant::now() };
+    let mut drives = ClaimedDrives {
+        lanes: vec![lane],
+        epoch: Instant::now(),
+        writes: WriteSettings::default(),
+    };
     let max_io_bytes = 4 * BLOCK_BYTES as usize;
     let layout = BufferLayout { depth: DEPTH, max_io_bytes, fill_mode: FillMode::Full };
 

@@ -6,7 +6,7 @@
 //! have only a blocking form. A call that hangs blocks only its own thread.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use memmap2::{MmapMut, MmapOptions};
+use rustix::io::{ReadWriteFlags, pwritev2};
 
 use super::buffers::{Buffer, BufferPool};
 use super::discard::discard;
@@ -64,18 +65,27 @@ impl<'a> ThreadPoolDevice<'a> {
         let (completion_sender, completions) = mpsc::sync_channel(depth * drives.lanes.len());
 
         let thread_name = cpu::io_thread_name();
+        let write_flags = drives.writes.flags();
         let mut threads = Vec::new();
         for (lane, drive) in drives.lanes.iter().enumerate() {
             for slot in 0..depth {
                 let file = Arc::clone(drive.watch.file());
                 let sender = completion_sender.clone();
-                threads.push(SlotThread::spawn(&thread_name, file, lane, slot, sender)?);
+                threads.push(SlotThread::spawn(
+                    &thread_name,
+                    file,
+                    write_flags,
+                    lane,
+                    slot,
+                    sender,
+                )?);
             }
         }
 
         let mut buffers = Vec::new();
         for drive in &drives.lanes {
-            buffers.push(map_buffers(layout, drive.pattern)?);
+            let pool = map_buffers(layout, drive.pattern)?;
+            buffers.push(pool.repeating(drives.writes.repeated_bytes.clone()));
         }
 
         let queued = Vec::with_capacity(depth);
@@ -98,6 +108,7 @@ impl SlotThread {
     fn spawn(
         name: &str,
         file: Arc<File>,
+        write_flags: ReadWriteFlags,
         lane: usize,
         slot: usize,
         completions: SyncSender<(Completion, IoBuffer)>,
@@ -109,7 +120,7 @@ impl SlotThread {
                     Some(buffer) => &mut buffer.memory,
                     None => &mut [],
                 };
-                let result = perform(&file, io, memory);
+                let result = perform(&file, io, memory, write_flags);
                 // The receiver is gone if the step has ended without this I/O, after a timeout.
                 let _ = completions.send((Completion { lane, slot, result }, buffer));
             }
@@ -121,11 +132,14 @@ impl SlotThread {
 }
 
 /// Makes the blocking system call for `io`, and returns how many bytes it moved.
-fn perform(file: &File, io: Io, buffer: &mut [u8]) -> io::Result<u32> {
+fn perform(file: &File, io: Io, buffer: &mut [u8], write_flags: ReadWriteFlags) -> io::Result<u32> {
     let length = io.bytes as usize;
     match io.op {
         Op::Read => file.read_at(&mut buffer[..length], io.offset).map(|moved| moved as u32),
-        Op::Write { .. } => file.write_at(&buffer[..length], io.offset).map(|moved| moved as u32),
+        Op::Write { .. } => {
+            let data = IoSlice::new(&buffer[..length]);
+            Ok(pwritev2(file, &[data], io.offset, write_flags)? as u32)
+        }
         Op::Trim => discard(file, io.offset, io.bytes.into()).map(|()| io.bytes),
         Op::Flush => file.sync_data().map(|()| 0),
         // A real drive is erased outside the engine, by `runner::erase`.

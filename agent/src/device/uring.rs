@@ -107,7 +107,8 @@ impl<'a> UringDevice<'a> {
         let mut buffers = Vec::new();
         for lane in &drives.lanes {
             let lane_chunks = chunks.by_ref().take(layout.buffer_count());
-            buffers.push(BufferPool::new(layout, lane.pattern, lane_chunks));
+            let pool = BufferPool::new(layout, lane.pattern, lane_chunks);
+            buffers.push(pool.repeating(drives.writes.repeated_bytes.clone()));
         }
 
         let slot_count = layout.depth * drives.lanes.len();
@@ -223,6 +224,7 @@ impl Device for UringDevice<'_> {
             None => std::ptr::null_mut(),
         };
         let file = Fixed(lane as u32);
+        let flags = self.drives.writes.flags().bits() as i32;
         let Io { op, offset, bytes } = io;
         let entry = match op {
             Op::Read if self.has_registered_buffers => {
@@ -230,9 +232,11 @@ impl Device for UringDevice<'_> {
             }
             Op::Read => opcode::Read::new(file, data, bytes).offset(offset).build(),
             Op::Write { .. } if self.has_registered_buffers => {
-                opcode::WriteFixed::new(file, data, bytes, 0).offset(offset).build()
+                opcode::WriteFixed::new(file, data, bytes, 0).offset(offset).rw_flags(flags).build()
             }
-            Op::Write { .. } => opcode::Write::new(file, data, bytes).offset(offset).build(),
+            Op::Write { .. } => {
+                opcode::Write::new(file, data, bytes).offset(offset).rw_flags(flags).build()
+            }
             Op::Flush => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
             Op::Trim | Op::Erase => unreachable!("the runner sends no TRIM or erase to a ring"),
         };

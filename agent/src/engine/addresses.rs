@@ -12,6 +12,7 @@ use ssdrig_model::task::Load;
 
 use super::permutation::Permutation;
 use super::random::{ALWAYS, draw_32_bits, draw_below};
+use super::skew::SkewedBlocks;
 
 /// An endless sequence of addresses for one worker.
 #[derive(Debug)]
@@ -31,6 +32,8 @@ pub(super) enum Addresses {
     Zones(Vec<WeightedZone>),
     /// The I/Os visit each block once in a random order, and then do so again in another order.
     Permuted(Blocks, Permutation),
+    /// A few of the blocks get most of the I/Os.
+    Skewed(Blocks, Box<SkewedBlocks>),
 }
 
 /// The evenly spaced addresses at which one worker may start an I/O.
@@ -82,6 +85,9 @@ impl Addresses {
             RandomDistribution::Permutation => {
                 Self::Permuted(blocks, Permutation::new(blocks.count))
             }
+            RandomDistribution::Skewed(skew) => {
+                Self::Skewed(blocks, Box::new(SkewedBlocks::new(skew, blocks.count)))
+            }
             RandomDistribution::Zones(_) => {
                 let mut zones = Vec::new();
                 for (cumulative_share, numbers) in load.zones() {
@@ -102,7 +108,9 @@ impl Addresses {
                 .iter()
                 .map(|extent| (extent.end - extent.start).div_ceil(block_bytes.into()))
                 .sum(),
-            Self::Uniform(blocks) | Self::Permuted(blocks, _) => blocks.count,
+            Self::Uniform(blocks) | Self::Permuted(blocks, _) | Self::Skewed(blocks, _) => {
+                blocks.count
+            }
             Self::Zones(zones) => zones.iter().map(|zone| zone.blocks.count).sum(),
         }
     }
@@ -139,6 +147,7 @@ impl Addresses {
                 (blocks, draw_below(blocks.count, rng))
             }
             Self::Permuted(blocks, permutation) => (*blocks, permutation.next(rng)),
+            Self::Skewed(blocks, skewed) => (*blocks, skewed.draw(rng)),
         };
         (blocks.first_offset + block_index * blocks.stride_bytes, block_bytes)
     }

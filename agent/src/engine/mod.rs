@@ -23,6 +23,8 @@ mod replay;
 mod result;
 mod schedule;
 mod size_mix;
+mod skew;
+mod target_misses;
 #[cfg(test)]
 mod tests;
 mod workload;

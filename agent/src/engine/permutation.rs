@@ -42,7 +42,8 @@ pub(super) struct Permutation {
 impl Permutation {
     pub fn new(count: u64) -> Self {
         let bits = count.next_power_of_two().trailing_zeros();
-        Self { count, half_bits: bits.div_ceil(2).max(1), round_keys: [0; 4], position: 0 }
+        let round_keys = [1, 2, 3, 4].map(|round| GOLDEN_RATIO.wrapping_mul(round));
+        Self { count, half_bits: bits.div_ceil(2).max(1), round_keys, position: 0 }
     }
 
     /// Drops the rest of the current pass, so that the next number begins a new one.
@@ -58,12 +59,19 @@ impl Permutation {
             }
         }
 
-        let mut number = self.encrypt(self.position);
+        let number = self.number_at(self.position);
+        self.position = if self.position + 1 == self.count { 0 } else { self.position + 1 };
+        number
+    }
+
+    /// Returns the number at a `position` of the current pass. Before the first pass, the order is
+    /// a fixed one.
+    #[inline]
+    pub fn number_at(&self, position: u64) -> u64 {
+        let mut number = self.encrypt(position);
         while number >= self.count {
             number = self.encrypt(number);
         }
-
-        self.position = if self.position + 1 == self.count { 0 } else { self.position + 1 };
         number
     }
 

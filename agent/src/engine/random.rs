@@ -19,15 +19,21 @@ pub(crate) struct WorkerSeed {
     pub bay: u32,
     pub step: u32,
     pub worker: u32,
+    /// The number of the trial, if the step is searching for its rate. The step's own measurement
+    /// has 0.
+    pub trial: u32,
 }
 
 impl WorkerSeed {
     /// Returns the worker's own generator.
     pub(super) fn rng(self) -> Xoshiro256PlusPlus {
-        let Self { seed, bay, step, worker } = self;
+        let Self { seed, bay, step, worker, trial } = self;
         // Without scrambling, seed 0 at step 1 would give the same sequence as seed 1 at step 0.
         let scrambled_seed = Xoshiro256PlusPlus::seed_from_u64(seed).next_u64();
-        let identity = u64::from(worker) << 56 | u64::from(bay) << 32 | u64::from(step);
+        let identity = u64::from(worker) << 56
+            | u64::from(trial) << 48
+            | u64::from(bay) << 32
+            | u64::from(step);
         Xoshiro256PlusPlus::seed_from_u64(scrambled_seed ^ identity)
     }
 

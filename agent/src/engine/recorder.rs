@@ -138,7 +138,8 @@ impl Recorder {
     pub fn record_warmup(&mut self, io: Io) {
         match io.op {
             Op::Read => self.warmup.read_bytes += u64::from(io.bytes),
-            _ => self.warmup.write_bytes += u64::from(io.bytes),
+            Op::Write { .. } => self.warmup.write_bytes += u64::from(io.bytes),
+            Op::Trim | Op::Flush | Op::Erase => {}
         }
     }
 

@@ -40,6 +40,9 @@ pub(crate) struct JobResult {
     pub ended_ns: u64,
     /// The indices of the member drives that made a striped volume fail.
     pub failed_members: Vec<usize>,
+    /// How many I/Os missed the step's latency target, if it has one, through no lateness of the
+    /// host.
+    pub target_misses: u64,
 }
 
 impl JobResult {
@@ -55,6 +58,7 @@ impl JobResult {
         self.began_ns = began_ns;
         self.ended_ns = self.ended_ns.max(other.ended_ns);
         self.failed_members.extend(other.failed_members);
+        self.target_misses += other.target_misses;
         if other.end.is_worse_than(&self.end) {
             self.end = other.end;
         }

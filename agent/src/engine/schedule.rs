@@ -24,7 +24,7 @@ use ssdrig_model::units::Rate;
 
 use super::Phase;
 use super::quota::{IoAmount, Quota};
-use super::size_mix::SizeMix;
+use super::size_mix::{DrawnSize, SizeMix};
 
 const NS_PER_SECOND: f64 = 1e9;
 
@@ -77,14 +77,14 @@ struct SizeSequence {
     /// What all the workers are due to send before this worker's next I/O.
     before_next: IoAmount,
     /// The size of this worker's next I/O.
-    next_bytes: u32,
+    next_size: DrawnSize,
 }
 
 /// A worker's position in a schedule with a mix of sizes.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct MixPosition {
     /// The size of the worker's next I/O.
-    pub next_bytes: u32,
+    pub next_size: DrawnSize,
     /// How many bytes all the workers together have left to send, counting from that I/O.
     pub remaining_bytes: u64,
 }
@@ -120,7 +120,7 @@ impl RateSchedule {
             step_limit_bytes: load.bytes,
             phase_limit_bytes: u64::MAX,
             before_next: IoAmount::default(),
-            next_bytes: 0,
+            next_size: DrawnSize::default(),
         };
         Self::new(rate, load, worker, Spacing::MixedSizes(Box::new(sequence)))
     }
@@ -185,7 +185,7 @@ impl RateSchedule {
         match &self.spacing {
             Spacing::Even { .. } => None,
             Spacing::MixedSizes(sequence) => Some(MixPosition {
-                next_bytes: sequence.next_bytes,
+                next_size: sequence.next_size,
                 remaining_bytes: sequence.remaining_bytes(),
             }),
         }
@@ -245,7 +245,7 @@ impl SizeSequence {
             Phase::Measured => self.step_limit_bytes.unwrap_or(u64::MAX),
         };
         self.before_next = IoAmount::default();
-        self.next_bytes = self.mix.draw(&mut self.rng);
+        self.next_size = self.mix.draw(&mut self.rng);
     }
 
     /// Moves on by this many I/Os, or to the end of the step if that comes first.
@@ -255,8 +255,8 @@ impl SizeSequence {
                 break;
             }
             self.before_next.ios += 1;
-            self.before_next.bytes += u64::from(self.next_bytes);
-            self.next_bytes = self.mix.draw(&mut self.rng);
+            self.before_next.bytes += u64::from(self.next_size.bytes);
+            self.next_size = self.mix.draw(&mut self.rng);
         }
     }
 

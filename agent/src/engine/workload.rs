@@ -5,15 +5,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
-use ssdrig_model::plan::Access;
+use ssdrig_model::plan::{Access, IoKind};
 use ssdrig_model::task::{Load, TaskAction};
-use ssdrig_model::units::GIB;
+use ssdrig_model::units::{GIB, Share};
 
 use super::addresses::Addresses;
 use super::quota::Quota;
 use super::random::{ALWAYS, WorkerSeed, draw_32_bits};
 use super::schedule::{MixPosition, RateSchedule};
-use super::size_mix::SizeMix;
+use super::size_mix::{DrawnSize, SizeMix};
 use super::{Phase, TraceReplayer};
 use crate::ledger::Ledger;
 use crate::operation::{Io, Op, first_serial};
@@ -26,6 +26,10 @@ const TRIM_COMMAND_BYTES: u32 = GIB as u32;
 /// Each write has a serial number, which goes into its data. The worker's index starts at this bit
 /// of the number, and the lower bits count that worker's writes.
 const SERIAL_WORKER_SHIFT: u32 = 42;
+
+/// Each trial of a search for a rate counts its writes from its own number at this bit, so that it
+/// does not write the data of an earlier trial again.
+const SERIAL_TRIAL_SHIFT: u32 = 36;
 
 /// The source of one worker's I/Os in one step.
 ///
@@ -42,16 +46,25 @@ pub(crate) struct Workload {
     pub depth: usize,
     pub(super) warmup: Option<Duration>,
     pub(super) duration: Option<Duration>,
-    /// Whether the step reads or writes. If not, it sends other commands, or just waits.
+    /// Whether the step sends blocks of I/O. If not, it sends other commands, or just waits.
     pub(super) transfers_data: bool,
-    /// The operation of every I/O that is not a read. If it is a write, it holds the serial number
-    /// that was used last.
+    /// Whether those blocks are all TRIMs.
+    pub(super) measures_trims: bool,
+    pub(super) latency_target_ns: Option<u64>,
+    /// The operation of every I/O that is not a read, or one of a workload's TRIMs. If it is a
+    /// write, it holds the serial number that was used last.
     non_read_op: Op,
     /// An I/O is a read if a random 32-bit number is below this. It sets the read/write mix.
     read_threshold: u64,
+    /// An I/O is a TRIM if that same number is at least this.
+    trim_threshold: u64,
     addresses: Addresses,
+    /// The addresses of each kind of I/O, in a random step whose kinds have their own sizes.
+    addresses_by_kind: Vec<(IoKind, Addresses)>,
     /// The size of each I/O, or the largest size if there are several.
     block_bytes: u32,
+    /// The size of the largest buffer that any of the I/Os needs.
+    buffer_bytes: u32,
     size_mix: Option<SizeMix>,
     /// The source of all the I/Os, if the step is a replay.
     replayer: Option<Box<TraceReplayer>>,
@@ -112,10 +125,15 @@ impl Workload {
             warmup: None,
             duration: None,
             transfers_data: false,
+            measures_trims: false,
+            latency_target_ns: None,
             non_read_op: Op::Flush,
             read_threshold: 0,
+            trim_threshold: ALWAYS,
             addresses: Addresses::sequential(Vec::new()),
+            addresses_by_kind: Vec::new(),
             block_bytes: 0,
+            buffer_bytes: 0,
             size_mix: None,
             replayer: None,
             limit: Some(0),
@@ -148,8 +166,13 @@ impl Workload {
             Addresses::sequential(own_extents.collect())
         };
 
+        let mut addresses_by_kind = Vec::new();
+        for (kind, load_of_kind) in load.by_kind() {
+            addresses_by_kind.push((kind, Addresses::random(&load_of_kind, worker)));
+        }
+
         let quota = Quota::for_worker(load, &extents, &addresses, worker);
-        let size_mix = SizeMix::new(&options.block_size_mix);
+        let size_mix = SizeMix::new(load);
         let schedule = options.rate.map(|rate| match size_mix.clone() {
             Some(mix) => RateSchedule::with_mixed_sizes(rate, load, worker, mix, seed.shared_rng()),
             None => RateSchedule::even(rate, load, worker, quota),
@@ -157,17 +180,26 @@ impl Workload {
 
         // This is how many bytes of each sector are incompressible.
         let incompressible_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
-        let serial = first_serial(seed.step) + (u64::from(worker) << SERIAL_WORKER_SHIFT);
+        let serial = first_serial(seed.step)
+            + (u64::from(worker) << SERIAL_WORKER_SHIFT)
+            + (u64::from(seed.trial) << SERIAL_TRIAL_SHIFT);
         let writes_per_flush = options.flush_every.map_or(u64::MAX, u64::from);
         Self {
             depth: load.queue_depth as usize,
             warmup: options.warmup,
             duration: load.duration,
             transfers_data: true,
+            measures_trims: load.only_trims(),
+            latency_target_ns: options
+                .latency_target
+                .map(|target| target.latency.as_nanos() as u64),
             non_read_op: Op::Write { incompressible_bytes, serial },
             read_threshold: load.reads.of(ALWAYS),
+            trim_threshold: Share::ALL.minus(options.trims).of(ALWAYS),
             addresses,
+            addresses_by_kind,
             block_bytes: load.block_bytes,
+            buffer_bytes: options.buffer_bytes(load.block_bytes),
             size_mix,
             limit: worker_limit(load, quota),
             schedule,
@@ -193,7 +225,7 @@ impl Workload {
 
     /// Returns the size of the largest buffer that any of the I/Os needs.
     pub fn buffer_bytes(&self) -> usize {
-        if self.transfers_data { self.block_bytes as usize } else { 0 }
+        self.buffer_bytes as usize
     }
 
     /// Starts to count and to schedule the I/Os from `now_ns`. A warm-up uses up none of the limit.
@@ -349,44 +381,74 @@ impl Workload {
         }
 
         let Some(schedule) = &self.schedule else { return };
-        // These I/Os are never drawn, so they are split into reads and writes by the step's
-        // read/write mix. Splitting the running total keeps the rounding errors from adding up.
-        let reads_among = |ios: u64| {
-            (u128::from(ios) * u128::from(self.read_threshold) / u128::from(ALWAYS)) as u64
-        };
+        // These I/Os are never drawn, so they are split among the kinds of I/O by the step's mix.
+        // Splitting the running total keeps the rounding errors from adding up.
         let mut reported = 0;
         schedule.unsent_before(deadline_ns).report_waits(now_ns, |wait_ns, count| {
-            let reads = reads_among(reported + count) - reads_among(reported);
+            let count_below = |threshold: u64| {
+                let among = |ios| u128::from(ios) * u128::from(threshold) / u128::from(ALWAYS);
+                (among(reported + count) - among(reported)) as u64
+            };
+            let reads = count_below(self.read_threshold);
+            let writes = count_below(self.trim_threshold).saturating_sub(reads);
             report(Op::Read, wait_ns, reads);
-            report(self.non_read_op, wait_ns, count - reads);
+            report(self.non_read_op, wait_ns, writes);
+            report(Op::Trim, wait_ns, count - reads - writes);
             reported += count;
         });
     }
 
-    /// Generates the next I/O. It draws the size, then the address, and then whether to read. In
-    /// any other order, an earlier run's seed would no longer repeat that run's I/Os.
+    /// Generates the next I/O. It draws the size, then the address, and then the kind. In any other
+    /// order, an earlier run's seed would no longer repeat that run's I/Os.
     #[inline(always)]
     fn draw(&mut self) -> Io {
         if matches!(self.non_read_op, Op::Flush | Op::Erase) {
             return Io { op: self.non_read_op, offset: 0, bytes: 0 };
         }
 
-        let block_bytes = match &self.size_mix {
-            None => self.block_bytes,
-            Some(mix) => match self.mix_position() {
-                Some(position) => position.next_bytes,
+        let mut block_bytes = self.block_bytes;
+        if let Some(mix) = &self.size_mix {
+            let size = match self.mix_position() {
+                Some(position) => position.next_size,
                 None => mix.draw(&mut self.rng),
+            };
+            if let DrawnSize { bytes, kind: Some(kind) } = size {
+                return self.draw_of_kind(kind, bytes);
+            }
+            block_bytes = size.bytes;
+        }
+
+        let (offset, bytes) = self.addresses.next(block_bytes, &mut self.rng);
+        let kind = match (self.read_threshold, self.trim_threshold) {
+            (ALWAYS, _) => IoKind::Read,
+            (0, ALWAYS) => IoKind::Write,
+            (read_threshold, trim_threshold) => match draw_32_bits(&mut self.rng) {
+                draw if draw < read_threshold => IoKind::Read,
+                draw if draw < trim_threshold => IoKind::Write,
+                _ => IoKind::Trim,
             },
         };
-        let (offset, bytes) = self.addresses.next(block_bytes, &mut self.rng);
-        let is_read = match self.read_threshold {
-            0 => false,
-            ALWAYS => true,
-            threshold => draw_32_bits(&mut self.rng) < threshold,
-        };
+        Io { op: self.next_op(kind), offset, bytes }
+    }
 
+    /// Generates an I/O whose `kind` came with its size.
+    fn draw_of_kind(&mut self, kind: IoKind, block_bytes: u32) -> Io {
+        let addresses = match self.addresses_by_kind.iter_mut().find(|(of, _)| *of == kind) {
+            Some((_, own_addresses)) => own_addresses,
+            None => &mut self.addresses,
+        };
+        let (offset, bytes) = addresses.next(block_bytes, &mut self.rng);
+        Io { op: self.next_op(kind), offset, bytes }
+    }
+
+    #[inline(always)]
+    fn next_op(&mut self, kind: IoKind) -> Op {
         let non_read_op = with_next_serial(&mut self.non_read_op);
-        Io { op: if is_read { Op::Read } else { non_read_op }, offset, bytes }
+        match kind {
+            IoKind::Read => Op::Read,
+            IoKind::Write => non_read_op,
+            IoKind::Trim => Op::Trim,
+        }
     }
 }
 
@@ -395,7 +457,7 @@ fn worker_limit(load: &Load, quota: Option<Quota>) -> Option<u64> {
     let options = &load.options;
     if let Some(replay) = &options.replay {
         Some(replay.facts.requests)
-    } else if options.block_size_mix.is_empty() || load.access == Access::SinglePass {
+    } else if options.varied_sizes.is_none() || load.access == Access::SinglePass {
         quota.map(|quota| quota.own_ios)
     } else if options.rate.is_some() {
         // The workers follow one schedule, so each counts down the bytes of the whole step.

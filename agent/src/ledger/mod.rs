@@ -63,7 +63,8 @@ pub(crate) enum PowerCuts {
 /// The moment from which a step's writes must survive a power cut.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Durability {
-    /// The drive's write cache is off, so a write is durable as soon as it completes.
+    /// The write is a sync write, or the drive's write cache is off, so it is durable as soon as it
+    /// completes.
     OnCompletion,
     /// The write cache is on, or may be, so a write is durable only once a flush has covered it.
     AfterFlush,

@@ -53,7 +53,9 @@ pub(super) struct GroupSync<'a> {
 /// 2. For each step, [`BayProgress::begin_step`] on its `progress`, and then
 ///    [`start_step`](Self::start_step). If that returns an [`IoStep`], the caller runs the bay's
 ///    jobs in the engine. It passes their results to [`finish_streams`](Self::finish_streams), or
-///    calls [`abort_io`](Self::abort_io) if the host could not run them.
+///    calls [`abort_io`](Self::abort_io) if the host could not run them. A step with a latency
+///    target first has its trials: the caller does the same for each, while the bay
+///    [is in one](BayProgress::is_in_trial), and then for the step, unless the bay has halted.
 /// 3. [`check_health_after`](Self::check_health_after), once.
 ///
 /// Every step that was begun then has one result. The exception is a step with streams that is
@@ -159,6 +161,11 @@ impl<D: DriveControl> BayRunner<D> {
         streams: Vec<StreamResult>,
         context: StepContext,
     ) {
+        if self.progress.is_in_trial() && streams[0].result.end == JobEnd::Done {
+            self.progress.end_trial(&streams[0].result, &streams[0].notes);
+            return;
+        }
+
         let mut heat_note = None;
         if streams.iter().all(|stream| stream.result.end == JobEnd::Done) {
             heat_note = self.drives.heat_note(context.health);
@@ -178,7 +185,7 @@ impl<D: DriveControl> BayRunner<D> {
     }
 
     /// Ends a step whose I/O the host could not run.
-    pub fn abort_io(&mut self, io_step: IoStep, halt: Halt, context: StepContext) {
+    pub fn abort_io(&mut self, io_step: &IoStep, halt: Halt, context: StepContext) {
         self.finish_without_engine(io_step.timer, Err(MemberError::stopped(halt)), context);
     }
 
@@ -231,11 +238,13 @@ impl<D: DriveControl> BayRunner<D> {
         }
         let write_cache = self.drives.prepare_for(self.progress.current_task())?;
 
-        let durability = match write_cache {
-            Some(false) => Durability::OnCompletion,
-            Some(true) | None => Durability::AfterFlush,
-        };
         for (step, task) in self.progress.current() {
+            let syncs_writes = task.load().is_some_and(|load| load.options.syncs_writes);
+            let durability = if syncs_writes || write_cache == Some(false) {
+                Durability::OnCompletion
+            } else {
+                Durability::AfterFlush
+            };
             ledger.begin_step(step, task, self.drives.working().len(), durability);
         }
         Ok(write_cache)

@@ -189,6 +189,7 @@ mod tests {
             began_ns,
             ended_ns: 0,
             failed_members: vec![],
+            target_misses: 0,
         };
         let written_mb = |sample: Sample| sample.tallies.write.bytes / 1_000_000;
         let mut merger = merger_of_two_workers();

@@ -9,7 +9,7 @@
 //! - [`Runner`] takes the drives, and checks the plan against them ([`preflight`]).
 //! - [`part`] decides which step comes next, and starts it on every bay.
 //! - [`bay`] does one bay's step, and [`progress`] turns the outcome into a result with notes
-//!   (warnings about its figures).
+//!   (warnings about its figures). For a latency target, [`rate_search`] first finds the rate.
 //! - [`volume`] applies a step to the bay's one drive, or to each member of its striped volume.
 //! - [`erase`], [`health`], [`write_cache`], [`hook`] and [`power_meter`] hold the logic of what a
 //!   step does to a drive besides I/O. They reach the drive through [`control::DriveControl`].
@@ -30,6 +30,7 @@ mod part;
 mod power_meter;
 mod preflight;
 mod progress;
+mod rate_search;
 mod real;
 mod simulated;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::path::Path;
 use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::plan::{Plan, Step, TraceFacts};
+use ssdrig_model::plan::{Plan, Step, TraceFacts, WriteData};
 use ssdrig_model::task::{Load, Task, TaskAction};
 use ssdrig_model::units::rough_size;
 
@@ -178,16 +178,24 @@ fn is_anonymous_usb_drive(drive: &Drive) -> bool {
 /// Checks that the ledger can record the task's writes, if the plan verifies them.
 fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), &'static str> {
     let Some(load) = task.load() else { return Ok(()) };
-    if !task.needs_ledger || !load.writes() {
+    if !task.needs_ledger || !task.changes_drive() {
         return Ok(());
     }
 
     if step.position.stream.is_some()
         || load.options.replay.is_some()
-        || !load.options.block_size_mix.is_empty()
+        || load.options.varied_sizes.is_some()
     {
         return Err("the writes of a stream, a trace or a mix of block sizes cannot be verified; \
                     put a purge between this step and the check");
+    }
+    if load.trims() || load.options.latency_target.is_some() {
+        return Err("a step that has TRIMs or a latency_target cannot be verified; put a purge \
+                    between this step and the check");
+    }
+    if matches!(load.data, WriteData::Repeated(_)) {
+        return Err("repeated bytes do not say which write they came from, so they cannot be \
+                    verified; use other `data`");
     }
     if load.stride_bytes() < load.block_bytes.into() {
         return Err("its writes are verified, which needs an `align` of at least its block size");

@@ -19,6 +19,7 @@ use ssdrig_model::task::{Task, TaskAction, replace_refused_erase};
 use ssdrig_model::validity::ValidityChecker;
 
 use super::merge::WorkerId;
+use super::rate_search::{RateSearcher, TrialOutcome};
 use super::{Emit, PartContext};
 use crate::engine::{Job, JobEnd, JobResult, OverlapWindow, TraceReplayer, WorkerSeed, Workload};
 use crate::ledger::Ledger;
@@ -28,8 +29,9 @@ use crate::stop::Stop;
 ///
 /// For each step, call [`begin_step`](Self::begin_step). Then, for each task that
 /// [`current`](Self::current) lists, call [`emit_sample`](Self::emit_sample) as the task runs and
-/// [`end_step`](Self::end_step) once. After the last step, call
-/// [`take_verdict`](Self::take_verdict).
+/// [`end_step`](Self::end_step) once. While the bay [`is_in_trial`](Self::is_in_trial), the current
+/// task is a trial of the step's search for a rate, and goes to [`end_trial`](Self::end_trial)
+/// instead. After the last step, call [`take_verdict`](Self::take_verdict).
 #[derive(Debug)]
 pub(super) struct BayProgress {
     /// The bay's number in the run.
@@ -49,6 +51,8 @@ pub(super) struct BayProgress {
     steady_state: SteadyStateTracker,
     /// The number of the step that the bay is working on, or one number for each of its streams.
     current_steps: Vec<u32>,
+    /// The current step's search for a rate, if the step has a latency target.
+    search: Option<RateSearcher>,
     /// When the work before the current step ended, on the drive's clock.
     idle_since_ns: Option<u64>,
     /// When the bay's latest work ended, on the drive's clock.
@@ -67,6 +71,7 @@ impl BayProgress {
             halt: None,
             invalidated: None,
             current_steps: Vec::new(),
+            search: None,
             idle_since_ns: None,
             last_ended_ns: None,
         }
@@ -145,8 +150,39 @@ impl BayProgress {
                 _ => {
                     emit(Event::StepStarted(self.row_id(step)));
                     self.current_steps.push(step);
+                    self.search = RateSearcher::begin(task);
+                    self.take_next_task_from_search();
                 }
             }
+        }
+    }
+
+    /// Returns whether the current task is a trial, which is a short run that helps to find the
+    /// step's rate.
+    pub fn is_in_trial(&self) -> bool {
+        self.trial_number() != 0
+    }
+
+    fn trial_number(&self) -> u32 {
+        self.search.as_ref().map_or(0, RateSearcher::trial_number)
+    }
+
+    /// Passes the `result` of a trial that ran to its end to the search, which chooses the next
+    /// task.
+    pub fn end_trial(&mut self, result: &JobResult, host_notes: &[Note]) {
+        let search = self.search.as_mut().expect("only a search has trials");
+        search.record(TrialOutcome {
+            measurement: &result.measurement,
+            target_misses: result.target_misses,
+            is_host_bound: host_notes.iter().any(|note| note.code == Note::HOST_BOUND),
+        });
+        self.idle_since_ns = Some(result.ended_ns);
+        self.take_next_task_from_search();
+    }
+
+    fn take_next_task_from_search(&mut self) {
+        if let Some(search) = &self.search {
+            self.tasks[self.current_steps[0] as usize] = search.task();
         }
     }
 
@@ -211,6 +247,7 @@ impl BayProgress {
             bay: self.bay_number,
             step: worker.step,
             worker: worker.index as u32,
+            trial: self.trial_number(),
         };
         let workload = Workload::new(&task.action, worker_seed, ledger);
 
@@ -224,7 +261,9 @@ impl BayProgress {
     }
 
     pub fn emit_sample(&self, step: u32, sample: Sample, emit: Emit) {
-        emit(Event::Sampled(self.row_id(step), sample));
+        if !self.is_in_trial() {
+            emit(Event::Sampled(self.row_id(step), sample));
+        }
     }
 
     /// Emits the result of a step, or of one stream, with `host_notes` among its notes. Halts the
@@ -237,6 +276,17 @@ impl BayProgress {
         emit: Emit,
     ) -> Option<String> {
         let JobResult { end, mut measurement, began_ns, ended_ns, .. } = result;
+        // What a trial that was cut short has measured is not the step's result.
+        if self.is_in_trial() {
+            measurement = Measurement::default();
+        }
+        let mut search_notes = Vec::new();
+        if let Some(search) = self.search.take()
+            && end == JobEnd::Done
+        {
+            search_notes = search.conclude(&mut measurement);
+        }
+
         self.last_ended_ns = self.last_ended_ns.max(Some(ended_ns));
         // The gap is the time for which the drive was idle before this step.
         let gap_ns = began_ns.saturating_sub(self.idle_since_ns.unwrap_or(began_ns));
@@ -259,6 +309,7 @@ impl BayProgress {
             failure = Some(format!("{}: {}", cause.code, cause.text.trim_end_matches('.')));
         }
 
+        notes.extend(search_notes);
         notes.extend(host_notes);
         notes.extend_from_slice(&self.tasks[step as usize].notes);
         if let Some(pause) = measurement.paused {

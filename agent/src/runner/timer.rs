@@ -15,6 +15,7 @@ const SAMPLE_LENGTH: Duration = Duration::from_secs(1);
 ///
 /// Call [`tick`](Self::tick) while the step runs, and [`finish`](Self::finish) when it ends. Each
 /// `now` is the time since the run started on this drive, on the drive's clock.
+#[derive(Clone, Copy)]
 pub(super) struct StepTimer {
     step: u32,
     began: Duration,
@@ -60,6 +61,7 @@ impl StepTimer {
             began_ns: self.began.as_nanos() as u64,
             ended_ns: now.as_nanos() as u64,
             failed_members: blamed_members,
+            target_misses: 0,
         }
     }
 

@@ -15,7 +15,7 @@ impl Note {
              limit and not the drive's. Add workers, or use a faster or quieter host.",
             share.min(1.0) * 100.0
         );
-        Self::caveat("host-bound", text)
+        Self::caveat(Self::HOST_BOUND, text)
     }
 
     /// ssdrig was stopped for a time, or its machine was suspended or starved of CPU. `invalidates`

@@ -24,6 +24,16 @@ impl Note {
         note
     }
 
+    /// The step keeps `depth` TRIMs outstanding, which Linux does not pass on together.
+    pub fn trims_serialised(depth: u32) -> Self {
+        let text = format!(
+            "Linux sends a program's TRIMs to a drive one at a time, so the drive did not see a \
+             queue depth of {depth}, and each latency includes the wait for the TRIMs before it. \
+             Use a queue_depth of 1 and one worker for the latency of a TRIM alone."
+        );
+        Self::caveat("trims-serialised", text)
+    }
+
     /// The step reached only this `share` of its rate limit.
     pub fn rate_not_reached(share: f64) -> Self {
         let text = format!(

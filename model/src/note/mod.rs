@@ -5,6 +5,7 @@
 
 mod failure;
 mod host;
+mod latency_target;
 mod load;
 mod plan;
 mod preparation;
@@ -48,6 +49,7 @@ impl Note {
     // These are the codes that decisions depend on, or that two notes share. Any other code appears
     // only in its note's constructor.
     pub const EARLY_PLATEAU: &str = "early-plateau";
+    pub const HOST_BOUND: &str = "host-bound";
     pub const TOO_FEW_WRITES: &str = "too-few-writes";
     pub(crate) const TRIM_SKIPPED: &str = "trim-skipped";
     const BLOCK_SIZE_SKIPPED: &str = "block-size-skipped";

@@ -10,10 +10,10 @@
 use sha2::{Digest, Sha256};
 
 use super::{
-    IoOptions, RandomDistribution, Region, Replay, ReplayTiming, Step, StepAction, StepKind,
-    TraceFit, Transfer, WriteData,
+    BlockSizes, IoOptions, RandomDistribution, Region, Replay, ReplayTiming, Skew, Step,
+    StepAction, StepKind, TraceFit, Transfer, VariedSizes, WriteData,
 };
-use crate::units::{Amount, Extent, Rate, Share};
+use crate::units::{Amount, Decimal, Extent, Rate, Share};
 
 /// The first 64 bits of the SHA-256 of a step's settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -83,7 +83,14 @@ impl SettingsHasher {
         self.number(key, share.of(1_000_000));
     }
 
-    fn region(&mut self, Region { offset, span }: &Region) {
+    fn decimal(&mut self, key: &str, value: Decimal) {
+        self.number(key, value.to_f64().to_bits());
+    }
+
+    fn region(&mut self, Region { offset, offset_align_bytes, span }: &Region) {
+        if !offset.is_zero() {
+            self.optional("offset_align_bytes", *offset_align_bytes);
+        }
         match *offset {
             offset if offset.is_zero() => {}
             Extent::Bytes(bytes) => self.number("offset_bytes", bytes),
@@ -118,10 +125,11 @@ impl SettingsHasher {
         }
         self.number("queue_depth", (*queue_depth).into());
         self.share("reads", *reads);
-        if *reads != Share::ALL || kind == StepKind::Replay {
-            match *data {
+        if transfer.writes() || kind == StepKind::Replay {
+            match data {
+                WriteData::Repeated(bytes) => self.name("repeated", &hex::encode(bytes)),
                 WriteData::Zeros => self.flag("zeros", true),
-                WriteData::Distinct(entropy) => self.share("entropy", entropy),
+                WriteData::Distinct(entropy) => self.share("entropy", *entropy),
             }
         }
         self.optional("duration_ns", duration.map(|duration| duration.as_nanos() as u64));
@@ -146,7 +154,10 @@ impl SettingsHasher {
             workers,
             verifies,
             full_pattern,
-            block_size_mix,
+            varied_sizes,
+            trims,
+            syncs_writes,
+            latency_target,
             replay,
         } = options;
         match *rate {
@@ -159,6 +170,9 @@ impl SettingsHasher {
         match distribution {
             RandomDistribution::Uniform => {}
             RandomDistribution::Permutation => self.flag("permutation", true),
+            RandomDistribution::Skewed(Skew::Zipf(exponent)) => self.decimal("zipf", *exponent),
+            RandomDistribution::Skewed(Skew::Pareto(fraction)) => self.decimal("pareto", *fraction),
+            RandomDistribution::Skewed(Skew::Normal(deviation)) => self.share("normal", *deviation),
             RandomDistribution::Zones(zones) => {
                 for zone in zones {
                     self.share("zone_ios", zone.ios);
@@ -170,12 +184,42 @@ impl SettingsHasher {
         self.number("workers", (*workers).into());
         self.flag("verifies", *verifies);
         self.flag("full_pattern", *full_pattern);
-        for (bytes, weight) in block_size_mix {
-            self.number("mix_bytes", (*bytes).into());
-            self.number("mix_weight", (*weight).into());
+        match varied_sizes {
+            None => {}
+            Some(VariedSizes::Shared(sizes)) => self.block_sizes(sizes),
+            Some(VariedSizes::ByKind(kinds)) => {
+                for (kind, sizes) in kinds {
+                    self.name("sizes_of", kind.name());
+                    self.block_sizes(sizes);
+                }
+            }
         }
         if let Some(replay) = replay {
             self.replay(replay);
+        }
+        if *trims != Share::NONE {
+            self.share("trims", *trims);
+        }
+        self.flag("sync", *syncs_writes);
+        if let Some(target) = latency_target {
+            self.number("latency_target_ns", target.latency.as_nanos() as u64);
+            self.share("latency_percentile", target.percentile);
+        }
+    }
+
+    fn block_sizes(&mut self, sizes: &BlockSizes) {
+        match sizes {
+            BlockSizes::One(bytes) => self.number("block_bytes", (*bytes).into()),
+            BlockSizes::Mix(mix) => {
+                for (bytes, weight) in mix {
+                    self.number("mix_bytes", (*bytes).into());
+                    self.number("mix_weight", (*weight).into());
+                }
+            }
+            BlockSizes::Range { smallest, largest } => {
+                self.number("smallest_bytes", (*smallest).into());
+                self.number("largest_bytes", (*largest).into());
+            }
         }
     }
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Replay;
-use crate::units::{self, Rate, Share};
+use super::{IoKind, Replay, VariedSizes};
+use crate::units::{self, Decimal, Rate, Share};
 
 /// The settings of a [`Transfer`](super::Transfer) that most steps leave at their defaults.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,12 +26,24 @@ pub struct IoOptions {
     /// Whether every byte of every write is newly generated, even if nothing will verify it. This
     /// is like fio's `refill_buffers`.
     pub full_pattern: bool,
-    /// For a step with several block sizes, each size in bytes with its weight, like fio's
-    /// `bssplit`. The smallest comes first, and the step's `block_bytes` is the largest. This is
-    /// empty for a step with one block size.
-    pub block_size_mix: Vec<(u32, u32)>,
+    /// The sizes of the I/Os, if they do not all have one size. The step's `block_bytes` is then
+    /// the largest.
+    pub varied_sizes: Option<VariedSizes>,
+    /// The share of the I/Os that are TRIMs.
+    pub trims: Share,
+    /// Whether each write is durable when it completes, as with `O_DSYNC`.
+    pub syncs_writes: bool,
+    /// The latency that the step must meet, if it searches for the highest rate that does.
+    pub latency_target: Option<LatencyTarget>,
     /// The trace to replay, if this is a `replay` step.
     pub replay: Option<Box<Replay>>,
+}
+
+/// The latency that a `percentile` of a step's I/Os must not exceed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LatencyTarget {
+    pub latency: Duration,
+    pub percentile: Share,
 }
 
 /// How a step draws its random addresses.
@@ -45,6 +57,20 @@ pub enum RandomDistribution {
     /// These hot zones lie one after another from the start of the span. The rest of the span gets
     /// the rest of the I/Os.
     Zones(Vec<HotZone>),
+    /// A few blocks, scattered over the span, get most of the I/Os.
+    Skewed(Skew),
+}
+
+/// How popular each block of a span is, like fio's `random_distribution`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Skew {
+    /// The chance of the nth most popular block is in proportion to n to the power of minus this.
+    Zipf(Decimal),
+    /// This fraction of the blocks gets all but this fraction of the I/Os. So with 0.2, 20% of the
+    /// blocks get 80% of the I/Os.
+    Pareto(Decimal),
+    /// The chances follow a bell curve, whose standard deviation is this share of the span.
+    Normal(Share),
 }
 
 /// An address range within a step's span that gets a set share of the I/Os.
@@ -67,9 +93,41 @@ impl Default for IoOptions {
             workers: 1,
             verifies: false,
             full_pattern: false,
-            block_size_mix: Vec::new(),
+            varied_sizes: None,
+            trims: Share::NONE,
+            syncs_writes: false,
+            latency_target: None,
             replay: None,
         }
+    }
+}
+
+impl IoOptions {
+    /// Returns the share of the I/Os that are of one `kind`, in a step with this share of `reads`.
+    pub fn share_of(&self, kind: IoKind, reads: Share) -> Share {
+        match kind {
+            IoKind::Read => reads,
+            IoKind::Write => Share::ALL.minus(reads).minus(self.trims),
+            IoKind::Trim => self.trims,
+        }
+    }
+
+    /// Returns the size of the largest read or write, in a step whose largest I/O has
+    /// `block_bytes`. A TRIM does not count, because it needs no buffer.
+    pub fn buffer_bytes(&self, block_bytes: u32) -> u32 {
+        if self.trims == Share::ALL {
+            return 0;
+        }
+        let Some(varied) = &self.varied_sizes else { return block_bytes };
+        let largest = |kind| varied.of(kind).map_or(0, |sizes| sizes.largest());
+        largest(IoKind::Read).max(largest(IoKind::Write))
+    }
+}
+
+/// This text goes into a step's stored summary, so it must not change.
+impl fmt::Display for LatencyTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} for {} of I/Os", units::format_latency(self.latency), self.percentile)
     }
 }
 
@@ -80,6 +138,9 @@ impl fmt::Display for RandomDistribution {
         match self {
             Self::Uniform => f.write_str("uniform"),
             Self::Permutation => f.write_str("each block in turn"),
+            Self::Skewed(Skew::Zipf(exponent)) => write!(f, "zipf {exponent}"),
+            Self::Skewed(Skew::Pareto(fraction)) => write!(f, "pareto {fraction}"),
+            Self::Skewed(Skew::Normal(deviation)) => write!(f, "normal {deviation}"),
             Self::Zones(zones) => {
                 let zones: Vec<_> = zones
                     .iter()
@@ -115,6 +176,12 @@ impl fmt::Display for IoOptions {
         }
         if self.full_pattern {
             f.write_str(", with the full pattern")?;
+        }
+        if self.syncs_writes {
+            f.write_str(", with sync writes")?;
+        }
+        if let Some(target) = self.latency_target {
+            write!(f, ", as fast as meets {target}")?;
         }
         Ok(())
     }

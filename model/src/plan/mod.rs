@@ -1,6 +1,7 @@
 //! A plan as the compiler leaves it: a checked list of steps, with the drives to run them on and
 //! the reports and gates (pass-or-fail limits) to apply to their results.
 
+mod block_sizes;
 mod fingerprint;
 mod gate;
 mod io_options;
@@ -16,9 +17,10 @@ mod target;
 
 use std::collections::BTreeMap;
 
+pub use block_sizes::{BlockSizes, IoKind, VariedSizes};
 pub use fingerprint::Fingerprint;
 pub use gate::{Figure, Gate};
-pub use io_options::{HotZone, IoOptions, RandomDistribution};
+pub use io_options::{HotZone, IoOptions, LatencyTarget, RandomDistribution, Skew};
 pub use outline::{Outline, StepOutline};
 pub use point::{BAYS_KEY, Coordinate, Point};
 pub use position::StepPosition;

@@ -3,12 +3,13 @@
 //! A *point* is one combination of the values that a plan's matrices sweep. A *stream* is one of
 //! the workloads that a step runs at the same time. A *purge* is a step that erases the drive.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{IoOptions, Point, Rounds, StepPosition};
+use super::{IoKind, IoOptions, Point, Rounds, StepPosition};
 use crate::drive::EraseMethod;
 use crate::event::Halt;
-use crate::text::name_of;
+use crate::text::{Complaint, name_of};
 use crate::units::{Amount, Extent, Share};
 
 /// One step of a plan, at one point of its matrices, in one round and repeat. Each stream of a step
@@ -65,9 +66,11 @@ pub enum StepKind {
     SequentialRead,
     SequentialWrite,
     SequentialMixed,
+    SequentialTrim,
     RandomRead,
     RandomWrite,
     RandomMixed,
+    RandomTrim,
     Fill,
     Trim,
     Purge,
@@ -80,13 +83,15 @@ pub enum StepKind {
 }
 
 impl StepKind {
-    pub const NAMES: [(&str, Self); 15] = [
+    pub const NAMES: [(&str, Self); 17] = [
         ("sequential-read", Self::SequentialRead),
         ("sequential-write", Self::SequentialWrite),
         ("sequential-mixed", Self::SequentialMixed),
+        ("sequential-trim", Self::SequentialTrim),
         ("random-read", Self::RandomRead),
         ("random-write", Self::RandomWrite),
         ("random-mixed", Self::RandomMixed),
+        ("random-trim", Self::RandomTrim),
         ("fill", Self::Fill),
         ("trim", Self::Trim),
         ("purge", Self::Purge),
@@ -106,18 +111,27 @@ impl StepKind {
         Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
     }
 
-    /// Whether this is one of the six kinds of sequential and random steps.
+    /// Whether this is one of the kinds of sequential and random steps.
     pub fn is_workload(self) -> bool {
         matches!(self.access(), Some(Access::Sequential | Access::Random))
     }
 
-    /// How this kind of step chooses its addresses, or `None` if it neither reads nor writes.
+    /// Whether this is a workload of TRIMs alone. A `trim` step is not, because it only prepares
+    /// the drive.
+    pub fn is_trim_workload(self) -> bool {
+        matches!(self, Self::SequentialTrim | Self::RandomTrim)
+    }
+
+    /// How this kind of step chooses its addresses, or `None` if it sends no blocks of I/O.
     pub fn access(self) -> Option<Access> {
         match self {
-            Self::SequentialRead | Self::SequentialWrite | Self::SequentialMixed => {
-                Some(Access::Sequential)
+            Self::SequentialRead
+            | Self::SequentialWrite
+            | Self::SequentialMixed
+            | Self::SequentialTrim => Some(Access::Sequential),
+            Self::RandomRead | Self::RandomWrite | Self::RandomMixed | Self::RandomTrim => {
+                Some(Access::Random)
             }
-            Self::RandomRead | Self::RandomWrite | Self::RandomMixed => Some(Access::Random),
             Self::Fill | Self::Verify => Some(Access::SinglePass),
             Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => None,
             Self::Replay => Some(Access::Trace),
@@ -133,6 +147,7 @@ impl StepKind {
                 Some(Share::ALL)
             }
             Self::SequentialWrite | Self::RandomWrite | Self::Fill => Some(Share::NONE),
+            Self::SequentialTrim | Self::RandomTrim => Some(Share::NONE),
             Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => {
                 Some(Share::NONE)
             }
@@ -142,6 +157,7 @@ impl StepKind {
 
 /// What a step does, with the settings that its kind needs.
 #[derive(Debug, Clone, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "most steps are transfers")]
 pub enum StepAction {
     /// The step reads, writes or does both.
     Transfer(Transfer),
@@ -186,6 +202,13 @@ pub struct Transfer {
     pub options: IoOptions,
 }
 
+impl Transfer {
+    /// Whether any of the I/Os are writes. A replay does not know that until it has its trace.
+    pub fn writes(&self) -> bool {
+        self.options.share_of(IoKind::Write, self.reads) != Share::NONE
+    }
+}
+
 /// How a step chooses the address of each I/O.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -204,14 +227,18 @@ pub enum Access {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     pub offset: Extent,
+    /// The offset is rounded up to a multiple of this, like fio's `offset_align`.
+    pub offset_align_bytes: Option<u64>,
     /// The size of the region. With `None`, the region reaches to the end of the drive.
     pub span: Option<Extent>,
 }
 
 /// The data that a step writes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum WriteData {
     Zeros,
+    /// Each write holds these bytes over and over, like fio's `buffer_pattern`.
+    Repeated(Arc<[u8]>),
     /// Every block is different, and compresses to this share of its size.
     Distinct(Share),
 }
@@ -220,11 +247,26 @@ impl WriteData {
     pub const INCOMPRESSIBLE: Self = Self::Distinct(Share::ALL);
     pub const COMPRESSIBLE: Self = Self::Distinct(Share::percent(10));
 
+    const MAX_REPEATED_BYTES: usize = 512;
+
+    /// Reads the bytes to repeat from their hex digits.
+    pub fn from_hex(digits: &str) -> Result<Self, Complaint> {
+        let max_bytes = Self::MAX_REPEATED_BYTES;
+        match hex::decode(digits) {
+            Ok(bytes) if (1..=max_bytes).contains(&bytes.len()) => {
+                let is_zeros = bytes.iter().all(|byte| *byte == 0);
+                Ok(if is_zeros { Self::Zeros } else { Self::Repeated(bytes.into()) })
+            }
+            _ => Err(Complaint::new(format!("`data` is not 1 to {max_bytes} bytes in hex"))
+                .help("give two digits for each byte, as in \"0xdeadbeef\"")),
+        }
+    }
+
     /// The share of the data's size that is left after compression. Incompressible data has 100%.
-    pub fn entropy(self) -> Share {
+    pub fn entropy(&self) -> Share {
         match self {
-            Self::Zeros => Share::NONE,
-            Self::Distinct(share) => share,
+            Self::Zeros | Self::Repeated(_) => Share::NONE,
+            Self::Distinct(share) => *share,
         }
     }
 }

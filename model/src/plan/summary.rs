@@ -34,9 +34,12 @@ fn write_transfer(f: &mut fmt::Formatter<'_>, step: &Step, transfer: &Transfer) 
     write!(f, "{}, {blocks} at depth {}", transfer.region, transfer.queue_depth)?;
     if step.kind.fixed_read_share().is_none() {
         write!(f, ", {} reads", transfer.reads)?;
+        if transfer.options.trims != Share::NONE {
+            write!(f, ", {} TRIMs", transfer.options.trims)?;
+        }
     }
     // Whether a replay writes is not known until its trace has been read.
-    if transfer.reads != Share::ALL || step.kind == StepKind::Replay {
+    if transfer.writes() || step.kind == StepKind::Replay {
         write!(f, ", {} data", transfer.data)?;
     }
 
@@ -63,23 +66,19 @@ fn describe_blocks(transfer: &Transfer) -> String {
     if let Some(replay) = &transfer.options.replay {
         return replay.to_string();
     }
-    if transfer.options.block_size_mix.is_empty() {
-        return units::format_size(transfer.block_bytes.into());
+    match &transfer.options.varied_sizes {
+        Some(sizes) => sizes.to_string(),
+        None => units::format_size(transfer.block_bytes.into()),
     }
-
-    let mut sizes = Vec::new();
-    for &(bytes, weight) in &transfer.options.block_size_mix {
-        sizes.push(format!("{}:{weight}", units::format_size(bytes.into())));
-    }
-    sizes.join(" ")
 }
 
 impl fmt::Display for WriteData {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
+        match self {
             Self::Zeros => f.write_str("zeros"),
-            Self::INCOMPRESSIBLE => f.write_str("incompressible"),
-            Self::COMPRESSIBLE => f.write_str("compressible"),
+            Self::Repeated(bytes) => write!(f, "0x{}", hex::encode(bytes)),
+            &Self::INCOMPRESSIBLE => f.write_str("incompressible"),
+            &Self::COMPRESSIBLE => f.write_str("compressible"),
             Self::Distinct(share) => share.fmt(f),
         }
     }
@@ -92,6 +91,9 @@ impl fmt::Display for Region {
         }
         if !self.offset.is_zero() {
             write!(f, " from {}", self.offset)?;
+            if let Some(align_bytes) = self.offset_align_bytes {
+                write!(f, " rounded up to {}", units::format_size(align_bytes))?;
+            }
         }
         Ok(())
     }

@@ -7,12 +7,16 @@ use super::{Load, Task, TaskAction};
 use crate::drive::{Drive, Medium};
 use crate::plan::{Access, Outline, Replay, ReplayTiming};
 use crate::steady::WINDOW_ROUNDS;
+use crate::units::Share;
 
 /// The queue depth from which a drive is assumed to reach its full IOPS.
 const SATURATING_DEPTH: f64 = 4.0;
 
 /// Sequential I/O is assumed to reach this many times the IOPS of random I/O.
 const SEQUENTIAL_SPEEDUP: f64 = 2.0;
+
+/// The search for a latency target's rate is assumed to take this many times the step's duration.
+const SEARCH_DURATIONS: f64 = 1.5;
 
 /// What a plan will cost one drive.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -121,10 +125,12 @@ impl TypicalSpeed {
         if let Some(byte_limit) = load.byte_limit() {
             seconds = seconds.min(byte_limit as f64 / bytes_per_s);
         }
+        if load.options.latency_target.is_some() {
+            seconds += seconds * SEARCH_DURATIONS;
+        }
         seconds += load.options.warmup.unwrap_or_default().as_secs_f64();
 
-        let write_share = 1.0 - load.reads.of(1_000_000) as f64 / 1e6;
-        CostEstimate { write_bytes: seconds * bytes_per_s * write_share, seconds }
+        CostEstimate { write_bytes: seconds * bytes_per_s * load.written_fraction(), seconds }
     }
 }
 
@@ -183,7 +189,7 @@ fn fixed_write_bytes(task: &Task) -> u64 {
         return replay.facts.write_bytes;
     }
     let bytes = load.byte_limit().unwrap_or(0);
-    bytes - load.reads.of(bytes)
+    bytes - Share::from_fraction(1.0 - load.written_fraction()).of(bytes)
 }
 
 /// The time that the plan fixes for `task`: its duration and its warm-up, where it has those.

@@ -13,7 +13,10 @@ use super::{Load, Task, TaskAction};
 use crate::drive::{Drive, Medium, StripeSet};
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Metric, Plan, ReportKind, Rounds, Step, StepAction, StepKind, Transfer};
+use crate::plan::{
+    BlockSizes, Metric, Plan, ReportKind, Rounds, Step, StepAction, StepKind, Transfer,
+};
+use crate::units::Share;
 
 /// Fits `plan` to the `drive` in `bay`, in a run that has `bay_count` bays. Returns a task for each
 /// step.
@@ -107,11 +110,7 @@ fn fit_action(step: &Step, drive: &Drive) -> Result<Task, Halt> {
             let (range, notes) = locate(region, drive, MAPPING_UNIT_BYTES)?;
             Ok(Task { notes, ..Task::new(TaskAction::Trim(range)) })
         }
-        StepAction::Trim(_) if step.skip_if_unsupported => Ok(Task::skip(Note::trim_skipped())),
-        StepAction::Trim(_) => Err(Halt::new(
-            Outcome::Refused,
-            "the drive has no TRIM; to go on without it, add if_unsupported = \"skip\"",
-        )),
+        StepAction::Trim(_) => fit_without_trim(step),
         StepAction::Purge { method, timeout, fallback } => {
             fit_purge(*method, *timeout, fallback, drive)
         }
@@ -125,12 +124,22 @@ fn fit_action(step: &Step, drive: &Drive) -> Result<Task, Halt> {
     }
 }
 
+/// Skips or refuses a `step` that sends TRIMs, on a drive that has none.
+fn fit_without_trim(step: &Step) -> Result<Task, Halt> {
+    if step.skip_if_unsupported {
+        return Ok(Task::skip(Note::trim_skipped()));
+    }
+    let reason = "the drive has no TRIM; to go on without it, add if_unsupported = \"skip\"";
+    Err(Halt::new(Outcome::Refused, reason))
+}
+
 fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task, Halt> {
+    if transfer.options.trims != Share::NONE && !drive.can_trim {
+        return fit_without_trim(step);
+    }
     let sector_bytes = drive.sector_bytes;
-    for (key, bytes) in sizes_by_key(transfer) {
-        if bytes.is_multiple_of(sector_bytes) {
-            continue;
-        }
+    for (key, sizes) in sizes_by_key(transfer) {
+        let Some(bytes) = sizes.size_with_partial_sector(sector_bytes) else { continue };
         // If a matrix sweeps the size, the step's other points can still run.
         if step.point.has(key) {
             return Ok(Task::skip(Note::block_size_skipped(bytes, sector_bytes)));
@@ -139,7 +148,11 @@ fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task,
         return Err(Halt::new(Outcome::BadPlan, reason));
     }
 
-    let (load, notes) = Load::fit(transfer, drive)?;
+    let (load, mut notes) = Load::fit(transfer, drive)?;
+    let depth = load.queue_depth * load.options.workers;
+    if load.only_trims() && depth > 1 && drive.medium != Medium::Simulated {
+        notes.push(Note::trims_serialised(depth));
+    }
     let mut task = Task { notes, ..Task::new(TaskAction::Transfer(load)) };
 
     match step.write_cache {
@@ -159,16 +172,19 @@ fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task,
 }
 
 /// Lists the sizes of `transfer` that must be whole sectors, each with the plan key that sets it.
-fn sizes_by_key(transfer: &Transfer) -> Vec<(&'static str, u32)> {
+fn sizes_by_key(transfer: &Transfer) -> Vec<(&'static str, BlockSizes)> {
     let options = &transfer.options;
-    let mut sizes: Vec<_> =
-        options.block_size_mix.iter().map(|(bytes, _)| ("block_size", *bytes)).collect();
-    // A replay takes its block sizes from the trace.
-    if options.replay.is_none() {
-        sizes.push(("block_size", transfer.block_bytes));
+    let mut sizes = Vec::new();
+    if let Some(varied) = &options.varied_sizes {
+        for (key, sizes_of_key) in varied.by_key() {
+            sizes.push((key, sizes_of_key.clone()));
+        }
+    } else if options.replay.is_none() {
+        // A replay takes its block sizes from the trace.
+        sizes.push(("block_size", BlockSizes::One(transfer.block_bytes)));
     }
     if let Some(align_bytes) = options.align_bytes {
-        sizes.push(("align", align_bytes));
+        sizes.push(("align", BlockSizes::One(align_bytes)));
     }
     sizes
 }

@@ -6,7 +6,10 @@ use std::time::Duration;
 use crate::drive::Drive;
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Access, HotZone, IoOptions, RandomDistribution, Region, Transfer, WriteData};
+use crate::plan::{
+    Access, BlockSizes, HotZone, IoKind, IoOptions, RandomDistribution, Region, Transfer,
+    VariedSizes, WriteData,
+};
 use crate::units::{KIB, Share, rough_size};
 
 /// Drives map addresses in units of this size, so a span that starts in the middle of a unit would
@@ -76,12 +79,34 @@ impl Load {
             duration: transfer.duration,
             bytes: transfer.bytes.map(|amount| amount.to_bytes(range.end - range.start).max(1)),
             range,
-            data: transfer.data,
+            data: transfer.data.clone(),
             min_drive_writes: transfer.min_drive_writes,
             options: options.clone(),
         };
         load.check_that_each_worker_has_a_block()?;
+        for (_, load_of_kind) in load.by_kind() {
+            load_of_kind.check_that_each_worker_has_a_block()?;
+        }
         Ok((load, notes))
+    }
+
+    /// If this is a random load whose kinds of I/O have their own sizes, returns a load with the
+    /// sizes of each kind. Each kind takes its addresses from that load, so that its I/Os are
+    /// aligned to its own smallest size.
+    pub fn by_kind(&self) -> Vec<(IoKind, Self)> {
+        let mut loads = Vec::new();
+        if let Some(VariedSizes::ByKind(kinds)) = &self.options.varied_sizes
+            && self.access == Access::Random
+        {
+            for (kind, sizes) in kinds {
+                let mut load = Self { block_bytes: sizes.largest(), ..self.clone() };
+                load.options.varied_sizes = Some(VariedSizes::Shared(sizes.clone()));
+                let after_first_block = load.span_bytes() - u64::from(load.block_bytes);
+                load.range.end -= after_first_block % load.stride_bytes();
+                loads.push((*kind, load));
+            }
+        }
+        loads
     }
 
     /// Workers never use the same blocks, so each of the load's [zones](Self::zones) needs at least
@@ -116,14 +141,25 @@ impl Load {
         }
     }
 
-    /// Whether the load has any writes. A replay that has only reads and TRIMs counts as writing.
-    pub fn writes(&self) -> bool {
-        self.reads != Share::ALL
+    /// The share of the I/Os that are of this `kind`.
+    pub fn share_of(&self, kind: IoKind) -> Share {
+        self.options.share_of(kind, self.reads)
     }
 
-    /// Whether the load sends TRIMs, which only a replay can do.
+    /// Whether the load has any writes. A replay that has only reads and TRIMs counts as writing.
+    pub fn writes(&self) -> bool {
+        self.share_of(IoKind::Write) != Share::NONE
+    }
+
+    /// Whether the load sends any TRIMs.
     pub fn trims(&self) -> bool {
-        self.options.replay.as_ref().is_some_and(|replay| replay.facts.trims > 0)
+        self.options.trims != Share::NONE
+            || self.options.replay.as_ref().is_some_and(|replay| replay.facts.trims > 0)
+    }
+
+    /// Whether the load sends nothing but TRIMs.
+    pub fn only_trims(&self) -> bool {
+        self.options.trims == Share::ALL
     }
 
     /// Whether the load writes all of its range exactly once.
@@ -138,21 +174,33 @@ impl Load {
 
     /// Whether the load does nothing but write one block after another.
     pub fn writes_in_order(&self) -> bool {
-        matches!(self.access, Access::Sequential | Access::SinglePass) && self.reads == Share::NONE
+        matches!(self.access, Access::Sequential | Access::SinglePass)
+            && self.share_of(IoKind::Write) == Share::ALL
     }
 
-    /// The block size, or the weighted mean if there is a mix of sizes.
+    /// The block size, or the mean if the sizes vary.
     pub fn mean_block_bytes(&self) -> f64 {
-        if self.options.block_size_mix.is_empty() {
-            return self.block_bytes.into();
+        match &self.options.varied_sizes {
+            None => self.block_bytes.into(),
+            Some(VariedSizes::Shared(sizes)) => sizes.mean_bytes(),
+            Some(VariedSizes::ByKind(_)) => {
+                IoKind::ALL.into_iter().map(|kind| self.bytes_per_io(kind)).sum()
+            }
         }
-        let mut weighted_bytes = 0.0;
-        let mut total_weight = 0.0;
-        for &(bytes, weight) in &self.options.block_size_mix {
-            weighted_bytes += f64::from(bytes) * f64::from(weight);
-            total_weight += f64::from(weight);
-        }
-        weighted_bytes / total_weight
+    }
+
+    /// The share of the load's bytes that are written.
+    pub(super) fn written_fraction(&self) -> f64 {
+        self.bytes_per_io(IoKind::Write) / self.mean_block_bytes()
+    }
+
+    /// The bytes of one `kind` of I/O, averaged over the I/Os of every kind.
+    fn bytes_per_io(&self, kind: IoKind) -> f64 {
+        let mean_bytes = match &self.options.varied_sizes {
+            None => self.block_bytes.into(),
+            Some(varied) => varied.of(kind).map_or(0.0, BlockSizes::mean_bytes),
+        };
+        self.share_of(kind).fraction() * mean_bytes
     }
 
     pub fn span_bytes(&self) -> u64 {
@@ -219,7 +267,7 @@ impl Load {
 /// I/Os start at multiples of the plan's alignment, or else of the smallest block size.
 fn stride_bytes(options: &IoOptions, block_bytes: u32) -> u64 {
     let smallest_block_bytes =
-        options.block_size_mix.first().map_or(block_bytes, |(bytes, _)| *bytes);
+        options.varied_sizes.as_ref().map_or(block_bytes, VariedSizes::smallest);
     options.align_bytes.unwrap_or(smallest_block_bytes).into()
 }
 
@@ -234,6 +282,9 @@ pub(super) fn locate(
     let sector_bytes = u64::from(drive.sector_bytes);
 
     let offset_bytes = region.offset.to_bytes(capacity_bytes);
+    let offset_align_bytes = region.offset_align_bytes.unwrap_or(1);
+    let offset_bytes =
+        offset_bytes.checked_next_multiple_of(offset_align_bytes).unwrap_or(u64::MAX);
     if offset_bytes >= capacity_bytes {
         let reason = format!(
             "its offset is past the end of the drive, which holds {}",

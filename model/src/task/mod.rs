@@ -50,6 +50,7 @@ pub struct Task {
 
 /// What a task does to its drive.
 #[derive(Debug, Clone, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "most tasks are transfers")]
 pub enum TaskAction {
     /// The task reads, writes or does both.
     Transfer(Load),
@@ -106,7 +107,7 @@ impl Task {
     /// Whether the task sends the drive a write, a TRIM or an erase.
     pub fn changes_drive(&self) -> bool {
         match &self.action {
-            TaskAction::Transfer(load) => load.writes(),
+            TaskAction::Transfer(load) => load.writes() || load.trims(),
             TaskAction::Trim(_) | TaskAction::Erase { .. } => true,
             TaskAction::Flush
             | TaskAction::Idle(_)

@@ -140,6 +140,7 @@ impl Job<'_> {
             began_ns: self.began_ns,
             ended_ns: self.now_ns,
             failed_members: device.failed_members(self.lane),
+            target_misses: self.target_misses.map_or(0, |misses| misses.count),
         };
         observer.finished(self.lane, result);
     }
@@ -152,6 +153,7 @@ impl Job<'_> {
         device: &mut impl Device,
     ) -> Measurement {
         let mut measurement = self.recorder.take_measurement();
+        measurement.measures_trims = self.workload.measures_trims;
 
         let busy_ns = self.queue.busy_ns(self.now_ns).min(elapsed_ns);
         measurement.busy = Some(Duration::from_nanos(busy_ns));

@@ -11,6 +11,7 @@ use ssdrig_model::measurement::StepLimit;
 
 use super::queue::{BusyByDirection, Queue, Slot};
 use super::recorder::{Recorder, SAMPLE_NS};
+use super::target_misses::TargetMisses;
 use super::{
     Completion, Device, DriveCounters, JobEnd, Observer, OverlapWindow, Phase, Workload,
     is_transient,
@@ -61,6 +62,8 @@ pub(crate) struct Job<'a> {
     looks_ahead: bool,
     /// Busy time for reads and for writes. Only a trace replay reports it.
     busy_by_direction: Option<BusyByDirection>,
+    /// The I/Os that missed the step's latency target, if it has one.
+    target_misses: Option<TargetMisses>,
     recorder: Recorder,
     phase: Phase,
     /// Why the job is ending. Once this is set, the job only waits for its outstanding I/Os.
@@ -111,6 +114,7 @@ impl<'a> Job<'a> {
             queue: Queue::new(workload.depth),
             looks_ahead: false,
             busy_by_direction,
+            target_misses: workload.latency_target_ns.map(TargetMisses::new),
             recorder: Recorder::default(),
             phase,
             workload,
@@ -326,6 +330,9 @@ impl<'a> Job<'a> {
         let Slot { io, sent_ns, due_ns, phase_when_sent } = completed;
         if let Some(busy) = &mut self.busy_by_direction {
             busy.record(completed, &self.queue, self.now_ns);
+        }
+        if let Some(misses) = &mut self.target_misses {
+            misses.record(completed, &self.queue, self.now_ns);
         }
 
         let has_succeeded = matches!(completion.result, Ok(bytes) if bytes == io.bytes);

@@ -25,7 +25,7 @@ pub const MS: u64 = 1_000_000;
 /// The drive's capacity, unless a test needs another.
 pub const CAPACITY_BYTES: u64 = 1 << 30;
 
-pub const SEED: WorkerSeed = WorkerSeed { seed: 7, bay: 0, step: 0, worker: 0 };
+pub const SEED: WorkerSeed = WorkerSeed { seed: 7, bay: 0, step: 0, worker: 0, trial: 0 };
 
 const IO_TIMEOUT: Duration = Duration::from_secs(120);
 

@@ -3,5 +3,6 @@
 mod addresses;
 mod failures;
 mod measuring;
+mod mixes;
 mod mock;
 mod verifying;

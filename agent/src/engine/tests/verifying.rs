@@ -180,7 +180,7 @@ impl PlanOnDrive {
             }
 
             for worker in 0..task.workers() as u32 {
-                let seed = WorkerSeed { seed: 1, bay: 0, step, worker };
+                let seed = WorkerSeed { seed: 1, bay: 0, step, worker, trial: 0 };
                 let workload = Workload::new(&task.action, seed, &self.ledger);
                 let tracker = self.ledger.tracker(task);
                 let job = Job::new(0, workload, None, tracker, Duration::from_secs(1));

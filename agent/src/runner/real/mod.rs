@@ -82,9 +82,23 @@ impl RealBay {
     ) {
         let Self { runner, ledger } = self;
         let Some((io_step, sync)) = runner.start_step(ledger, sync, context) else { return };
-        match workers::run_io(runner, ledger, sync, devices_under_test, context.part) {
+        let run = |runner: &mut BayRunner<RealDrive>, sync: GroupSync| match workers::run_io(
+            runner,
+            ledger,
+            sync,
+            devices_under_test,
+            context.part,
+        ) {
             Ok(streams) => runner.finish_streams(&io_step, streams, context),
-            Err(halt) => runner.abort_io(io_step, halt, context),
+            Err(halt) => runner.abort_io(&io_step, halt, context),
+        };
+
+        // Each bay searches for its rate at its own pace, and then waits for the others.
+        while runner.progress.is_in_trial() {
+            run(runner, GroupSync::alone());
+        }
+        if runner.progress.halt.is_none() {
+            run(runner, sync);
         }
     }
 }

@@ -15,7 +15,7 @@ use super::drive::RealDrive;
 use super::interference::TrafficWatch;
 use crate::device::{
     BufferLayout, ClaimedDrives, ClaimedLane, EngineKind, FillMode, StripeMap, StripedDevice,
-    ThreadPoolDevice, UringDevice,
+    ThreadPoolDevice, UringDevice, WriteSettings,
 };
 use crate::engine::{self, Device, Job, JobEnd, JobResult, Observer, WorkerSample};
 use crate::guard::FreedBlocks;
@@ -165,7 +165,7 @@ impl<'a> WorkerThread<'a> {
         let shared = self.shared;
         let step = self.id.step;
         let task = &shared.bay.progress.tasks[step as usize];
-        let mut drives = self.claimed_drives();
+        let mut drives = self.claimed_drives(task);
 
         let max_io_bytes = match &shared.stripe_map {
             Some(stripe_map) => stripe_map.max_member_bytes(job.buffer_bytes()),
@@ -204,7 +204,7 @@ impl<'a> WorkerThread<'a> {
     }
 
     /// Returns the bay's working drives in the form that this worker's device needs.
-    fn claimed_drives(&self) -> ClaimedDrives<'a> {
+    fn claimed_drives(&self, task: &Task) -> ClaimedDrives<'a> {
         let bay = self.shared.bay;
         // A TRIM by any stream frees blocks of a file, which must not look like a truncation.
         let any_stream_trims = bay.progress.current().any(|(_, task)| sends_trims(task));
@@ -216,7 +216,8 @@ impl<'a> WorkerThread<'a> {
             let RealDrive { claim, pattern, .. } = &drive.control;
             lanes.push(ClaimedLane { watch: claim.watch(freed_blocks), pattern: *pattern });
         }
-        ClaimedDrives { lanes, epoch: bay.drives.all()[0].control.epoch }
+        let epoch = bay.drives.all()[0].control.epoch;
+        ClaimedDrives { lanes, epoch, writes: WriteSettings::for_task(task) }
     }
 
     /// Runs `job` on the lanes of `device`, striped if the bay is a volume. Returns the note

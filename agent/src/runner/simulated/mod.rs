@@ -18,8 +18,8 @@ use super::bay::{BayRunner, GroupSync, IoStep, StepContext, StreamResult};
 use super::control::DriveControl;
 use super::merge::{WorkerId, WorkerMerger};
 use super::{PreparedBay, host_failure};
-use crate::device::{EngineKind, SimulatedDevice, SimulatedLane, StripedDevice};
-use crate::engine::{self, Job, JobResult, Observer, WorkerSample};
+use crate::device::{EngineKind, SimulatedDevice, SimulatedLane, StripedDevice, WriteSettings};
+use crate::engine::{self, Job, JobResult, Observer, OverlapWindow, WorkerSample};
 use crate::inventory::{Inventory, ModelBay};
 use crate::ledger::Ledger;
 
@@ -46,10 +46,18 @@ struct LaneRouter<'a, D: DriveControl> {
     context: StepContext<'a>,
 }
 
-/// A bay that has I/O to do in the current step.
+/// A bay whose drives are ready for the I/O of the current step.
+struct ReadyBay<'a, D: DriveControl> {
+    bay: &'a mut SimulatedBay<D>,
+    io_step: IoStep,
+    /// The period in which all the bays are working, if they run together.
+    window: Option<&'a OverlapWindow>,
+}
+
+/// A bay that has jobs in the engine.
 struct WorkingBay<'a, D: DriveControl> {
     runner: &'a mut BayRunner<D>,
-    io_step: IoStep,
+    io_step: &'a IoStep,
     merger: WorkerMerger,
 }
 
@@ -76,6 +84,7 @@ impl<D: DriveControl> SimulatedBays<D> {
         let lane_of = |place: &ModelBay| SimulatedLane {
             bay: first_drive_of_model[place.model] + place.bay,
             has_flash: inventory.models[place.model].bays()[place.bay].has_flash(),
+            syncs_writes: false,
         };
 
         // Stamps (the simulator's record of which write filled each block) cost memory, and only a
@@ -106,46 +115,72 @@ impl<D: DriveControl> SimulatedBays<D> {
         self.bays.iter_mut().map(|bay| &mut bay.runner)
     }
 
-    /// Runs the step that the bays have begun, with all of their jobs in one call to the engine.
+    /// Runs the step that the bays have begun.
     pub fn run_step(&mut self, sync: GroupSync, context: StepContext) {
-        let mut router = LaneRouter { bays: Vec::new(), lane_owners: Vec::new(), context };
-        let mut jobs = Vec::new();
-        let mut device_lanes = Vec::new();
-        for SimulatedBay { runner, ledger, lanes } in &mut self.bays {
+        let mut ready = Vec::new();
+        for bay in &mut self.bays {
             // Bays on one thread cannot wait for each other. So each gets a barrier of its own, and
             // the thread waits once below, on behalf of them all.
             let bay_sync = GroupSync { ticket: BarrierTicket::new(), window: sync.window };
-            let Some((io_step, bay_sync)) = runner.start_step(ledger, bay_sync, context) else {
-                continue;
-            };
-
-            let first_lane = jobs.len();
-            let lane_of = |index| first_lane + index;
-            let bay_jobs = runner.progress.jobs(ledger, bay_sync.window, context.part, lane_of);
-            for (worker, job) in bay_jobs {
-                router.lane_owners.push((router.bays.len(), worker));
-                device_lanes.extend_from_slice(&lanes[..runner.drives.working().len()]);
-                jobs.push(Some(job));
+            if let Some((io_step, bay_sync)) =
+                bay.runner.start_step(&mut bay.ledger, bay_sync, context)
+            {
+                ready.push(ReadyBay { bay, io_step, window: bay_sync.window });
             }
-            let merger = WorkerMerger::new(runner.progress.current());
-            router.bays.push(WorkingBay { runner, io_step, merger });
         }
 
-        let depth = jobs.iter().flatten().map(Job::depth).max().unwrap_or(0);
         let mut simulation = self.simulation.borrow_mut();
-        let stop = context.part.stop;
-        let mut device =
-            SimulatedDevice::new(&mut simulation, &device_lanes, depth, self.max_speed, stop);
-        // A volume is the only bay of its part, so its stripe map applies to every job.
-        let stripe_map = router.bays.iter().find_map(|bay| bay.runner.drives.stripe_map());
-
-        sync.ticket.wait();
-        if let Some(stripe_map) = stripe_map {
-            let mut volume = StripedDevice::new(device, stripe_map, jobs.len(), depth);
-            engine::run(&mut volume, jobs, &mut router);
-        } else {
-            engine::run(&mut device, jobs, &mut router);
+        let is_in_trial = |ready: &ReadyBay<D>| ready.bay.runner.progress.is_in_trial();
+        while ready.iter().any(is_in_trial) {
+            let in_trial = ready.iter_mut().filter(|ready| is_in_trial(ready));
+            run_engine(&mut simulation, in_trial, self.max_speed, context);
         }
+
+        ready.retain(|ready| ready.bay.runner.progress.halt.is_none());
+        sync.ticket.wait();
+        run_engine(&mut simulation, ready.iter_mut(), self.max_speed, context);
+    }
+}
+
+/// Runs the jobs of all the `bays` in one call to the engine.
+fn run_engine<'a, 'b: 'a, D: DriveControl + 'b>(
+    simulation: &mut Simulation,
+    bays: impl Iterator<Item = &'a mut ReadyBay<'b, D>>,
+    max_speed: Option<f64>,
+    context: StepContext<'a>,
+) {
+    let mut router = LaneRouter { bays: Vec::new(), lane_owners: Vec::new(), context };
+    let mut jobs = Vec::new();
+    let mut device_lanes = Vec::new();
+    for ReadyBay { bay, io_step, window } in bays {
+        let SimulatedBay { runner, ledger, lanes } = &mut **bay;
+        let window = if runner.progress.is_in_trial() { None } else { *window };
+        let first_lane = jobs.len();
+        let lane_of = |index| first_lane + index;
+
+        for (worker, job) in runner.progress.jobs(ledger, window, context.part, lane_of) {
+            let task = &runner.progress.tasks[worker.step as usize];
+            let syncs_writes = WriteSettings::for_task(task).are_synced;
+            for lane in &lanes[..runner.drives.working().len()] {
+                device_lanes.push(SimulatedLane { syncs_writes, ..*lane });
+            }
+            router.lane_owners.push((router.bays.len(), worker));
+            jobs.push(Some(job));
+        }
+        let merger = WorkerMerger::new(runner.progress.current());
+        router.bays.push(WorkingBay { runner, io_step, merger });
+    }
+
+    let depth = jobs.iter().flatten().map(Job::depth).max().unwrap_or(0);
+    let stop = context.part.stop;
+    let mut device = SimulatedDevice::new(simulation, &device_lanes, depth, max_speed, stop);
+    // A volume is the only bay of its part, so its stripe map applies to every job.
+    let stripe_map = router.bays.iter().find_map(|bay| bay.runner.drives.stripe_map());
+    if let Some(stripe_map) = stripe_map {
+        let mut volume = StripedDevice::new(device, stripe_map, jobs.len(), depth);
+        engine::run(&mut volume, jobs, &mut router);
+    } else {
+        engine::run(&mut device, jobs, &mut router);
     }
 }
 

@@ -154,7 +154,7 @@ pub(super) fn run_step(streams: &[TimedStream]) -> (Run, Vec<Vec<SeenIo>>) {
     let mut workers = Vec::new();
     for (step, task) in bay.current() {
         for index in 0..task.workers() {
-            let worker_seed = WorkerSeed { seed: 1, bay: 0, step, worker: index as u32 };
+            let worker_seed = WorkerSeed { seed: 1, bay: 0, step, worker: index as u32, trial: 0 };
             let workload = Workload::new(&task.action, worker_seed, &Ledger::default());
             jobs.push(Some(Job::new(workers.len(), workload, None, None, IO_TIMEOUT)));
             workers.push(WorkerId { step, index });
