@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ssdrig_model::annotations::{Annotations, join_pairs};
 use ssdrig_model::doubt::Doubts;
-use ssdrig_model::drive::{Drive, HostSetup};
+use ssdrig_model::drive::{Drive, HostSetup, Medium};
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::metric::{Metric, MetricKind};
@@ -29,14 +29,14 @@ pub(crate) const INTERVAL_EXPLANATION: &str = "A figure such as `412 ± 6` is th
     repeats (or, for a latency, the figure of all their I/Os) with its 95% confidence interval \
     (Student's t).";
 
-/// Returns the label by which a report names a drive: its address, followed by "(simulated)" if it
-/// is simulated. A queued run may not have its drive yet.
+/// Returns the label by which a report names a drive: its address, with its [`mark_if_simulated`]. A
+/// queued run may not have its drive yet.
 pub fn drive_label(drive: Option<&Drive>) -> String {
     mark_if_simulated(&drive_address(drive), drive)
 }
 
 /// Returns a drive's address alone. A chart's title uses this, because the chart has a label of
-/// its own for simulated results.
+/// its own for simulated and imported results.
 pub(crate) fn drive_address(drive: Option<&Drive>) -> String {
     match drive {
         Some(drive) => drive.address(),
@@ -44,9 +44,13 @@ pub(crate) fn drive_address(drive: Option<&Drive>) -> String {
     }
 }
 
-/// Returns `name`, followed by "(simulated)" if it is the name of a simulated `drive`.
+/// Returns `name`, followed by "(simulated)" or "(imported)" if it is the name of such a `drive`.
 pub(crate) fn mark_if_simulated(name: &str, drive: Option<&Drive>) -> String {
-    if drive.is_some_and(Drive::is_simulated) { mark_simulated(name) } else { name.to_owned() }
+    match drive.map(|drive| drive.medium) {
+        Some(Medium::Simulated) => mark_simulated(name),
+        Some(Medium::Imported) => format!("{name} (imported)"),
+        _ => name.to_owned(),
+    }
 }
 
 /// Returns `name`, followed by "(simulated)".

@@ -9,14 +9,15 @@ use ssdrig_model::plan::Point;
 /// The value of the `schema` key in every JSON document.
 pub(crate) const SCHEMA_VERSION: u32 = 1;
 
-/// Returns an object that starts with the keys that identify a drive (`host`, `drive` and
-/// `simulated`), and goes on with the keys of `fields`. Those three keys are null for a queued run
-/// that has no drive yet.
+/// Returns an object that starts with the keys that identify a drive (`host`, `drive`,
+/// `simulated` and `imported`), and goes on with the keys of `fields`. Those four keys are null for
+/// a queued run that has no drive yet.
 pub(crate) fn with_drive_identity(drive: Option<&Drive>, fields: Value) -> Value {
     let identity = json!({
         "host": drive.map(|drive| &drive.host),
         "drive": drive.map(|drive| &drive.name),
         "simulated": drive.map(Drive::is_simulated),
+        "imported": drive.map(Drive::is_imported),
     });
     merge(identity, fields)
 }
@@ -37,7 +38,7 @@ pub fn drive(drive: &Drive) -> Value {
     } else {
         drive.erase_support.methods.iter().map(|method| method.name()).collect()
     };
-    let fields = json!({
+    let mut fields = json!({
         "file_backed": drive.medium == Medium::File,
         "bus": drive.bus,
         "machine": drive.machine,
@@ -56,6 +57,12 @@ pub fn drive(drive: &Drive) -> Value {
         "setup": drive.setup.as_ref().map(setup),
         "read_only": drive.is_read_only,
     });
+    if drive.is_imported() {
+        for value in fields.as_object_mut().expect("the fields are an object").values_mut() {
+            *value = Value::Null;
+        }
+        fields["labels"] = json!({});
+    }
     with_drive_identity(Some(drive), fields)
 }
 

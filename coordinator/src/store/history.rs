@@ -97,6 +97,10 @@ impl Batch {
 
 /// Returns a history entry for each bay (drive position) of `run` that has a drive and an outcome.
 fn history_entries(run: &Run) -> Vec<HistoryEntry> {
+    // An imported drive has only a name, which may be that of a real drive but proves nothing.
+    if run.is_imported() {
+        return Vec::new();
+    }
     let header = &run.header;
     let results = Results::from_run(run);
     let hash = method_hash(header);

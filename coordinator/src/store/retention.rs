@@ -47,6 +47,12 @@ impl Store {
         if run.outcome().is_none() {
             return Err(Complaint::new(format!("run {id} has not ended")).into());
         }
+        if run.is_imported() {
+            let cause =
+                format!("run {id} was imported, so no gate can know that it is like for like");
+            let help = format!("set it beside a run with `ssdrig compare {id} RUN`");
+            return Err(Complaint::new(cause).help(help).into());
+        }
         if Results::from_run(&run).rows.iter().all(|row| row.usable_measurement().is_none()) {
             let cause = format!("run {id} has no figure that can be trusted");
             return Err(Complaint::new(cause).into());

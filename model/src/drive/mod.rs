@@ -78,6 +78,11 @@ impl Drive {
         self.medium == Medium::Simulated
     }
 
+    /// Whether ssdrig knows the drive only from another tool's results.
+    pub fn is_imported(&self) -> bool {
+        self.medium == Medium::Imported
+    }
+
     /// Whether a plan's hooks are run for this drive. A hook is an external program that acts on
     /// real equipment, so it is not run for a simulated drive.
     pub fn runs_hooks(&self) -> bool {
@@ -103,6 +108,9 @@ pub enum Medium {
     /// The drive is a file, or a loop device over a file.
     File,
     Simulated,
+    /// Another tool measured the drive. Its host and its name are all that is known, and the other
+    /// fields of its [`Drive`] are placeholders that must not be shown.
+    Imported,
 }
 
 /// The settings of the kernel and the PCIe link that decide which commands a drive gets, and how

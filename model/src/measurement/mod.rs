@@ -1,12 +1,14 @@
 //! What a step measured: counts, bytes, times and histograms. Rates and percentiles are derived
 //! from these when they are needed. Anything that was not measured is `None`, never 0.
 
+mod fio_job;
 pub mod profile;
 mod sample;
 mod tally;
 
 use std::time::Duration;
 
+pub use fio_job::{FioFigures, FioJob, FioLatency};
 pub use sample::{Percentiles, Sample};
 pub use tally::{ByDirection, Latencies, Tally, mb_per_s};
 
@@ -77,6 +79,8 @@ pub struct Measurement {
     pub rate_search: Option<RateSearch>,
     /// The CPUs that the workers were kept on, such as `0-7,16-23`, if they could not use them all.
     pub cpus: Option<String>,
+    /// The job in fio's output that the measurement was imported from.
+    pub fio: Option<Box<FioJob>>,
 }
 
 /// The search for the highest rate that meets a latency target.
@@ -268,7 +272,15 @@ impl Measurement {
     /// The I/Os that the step's IOPS, MB/s and latency describe: its reads and writes together, or
     /// the TRIMs of a TRIM workload.
     pub fn headline(&self) -> Tally {
+        if let Some(mixed) = self.mixed_by_fio() {
+            return mixed.tally;
+        }
         if self.measures_trims { self.tallies.trim } else { self.tallies.transfers() }
+    }
+
+    /// The reads and writes together, if the step is imported and fio counted them so.
+    pub fn mixed_by_fio(&self) -> Option<&Latencies> {
+        Some(&self.fio.as_ref()?.mixed.as_ref()?.0)
     }
 
     /// The I/Os that count towards a step's `rate` and `bytes`, which are all but its flushes.
@@ -280,6 +292,9 @@ impl Measurement {
 
     /// The latencies of the step's [headline](Self::headline) I/Os.
     pub fn transfer_latencies(&self) -> Latencies {
+        if let Some(mixed) = self.mixed_by_fio() {
+            return mixed.clone();
+        }
         if self.measures_trims {
             return Latencies { tally: self.tallies.trim, histogram: self.histograms.trim.clone() };
         }

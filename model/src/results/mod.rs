@@ -79,8 +79,10 @@ impl<'a> Results<'a> {
         }
 
         // Each of the calls above may add notes, so the notes are passed on to later steps only
-        // now.
-        doubts::inherit_notes(&mut rows);
+        // now. The order of imported jobs does not say which prepared the drive for which.
+        if !run.is_imported() {
+            doubts::inherit_notes(&mut rows);
+        }
         for total in &mut totals {
             total.doubts = Doubts::from_rows(total.row_indices.iter().map(|index| &rows[*index]));
             if run.header.is_striped() {
@@ -94,6 +96,12 @@ impl<'a> Results<'a> {
 
 /// Appends a row for each step of `bay`, and one for each earlier attempt that began that step.
 fn add_rows_of_bay<'a>(run: &'a Run, bay: u32, rows: &mut Vec<Row<'a>>) {
+    if run.is_imported() {
+        let start_of = |bay| RowId { bay, step: 0, attempt: 0 };
+        let results = run.step_results.range(start_of(bay)..start_of(bay + 1));
+        rows.extend(results.map(|(id, _)| Row::new(run, *id)));
+        return;
+    }
     let part = run.part_of(bay);
     let first_row = rows.len();
 

@@ -63,7 +63,14 @@ impl<'a> StreamTotal<'a> {
             flush: Latencies::default(),
         };
         for row in rows {
-            let Measurement { elapsed, tallies, histograms, .. } = row.usable_measurement()?;
+            let measurement = row.usable_measurement()?;
+            let Measurement { elapsed, tallies, histograms, .. } = measurement;
+            // A total needs each direction's own counts, which an imported job may lack.
+            if let Some(job) = &measurement.fio
+                && (!job.has_counts() || tallies.transfers().ios == 0)
+            {
+                return None;
+            }
             total.elapsed = total.elapsed.max(*elapsed);
             total.read.add(&tallies.read, &histograms.read);
             total.write.add(&tallies.write, &histograms.write);

@@ -109,6 +109,12 @@ impl Run {
         self.parts.iter().flat_map(|part| &part.drives)
     }
 
+    /// Whether the run holds another tool's results. Such a run has no plan, and each of its steps
+    /// belongs to only one drive.
+    pub fn is_imported(&self) -> bool {
+        self.drives().next().is_some_and(Drive::is_imported)
+    }
+
     /// Returns each drive whose health was read, with its readings in the order that they came.
     pub fn health_histories(&self) -> impl Iterator<Item = (&Drive, Vec<&HealthReading>)> {
         let mut by_bay: BTreeMap<u32, Vec<_>> = BTreeMap::new();

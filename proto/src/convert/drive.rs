@@ -10,7 +10,7 @@ use ssdrig_model::session::HostStatus;
 use super::{Malformed, WireEnum, convert_all, impl_wire_enum};
 use crate::v1;
 
-impl_wire_enum!(Medium as v1::Medium: Device, File, Simulated);
+impl_wire_enum!(Medium as v1::Medium: Device, File, Simulated, Imported);
 impl_wire_enum!(EraseMethod as v1::EraseMethod: Format, Sanitize, SecureErase);
 impl_wire_enum!(WriteCacheSupport as v1::Cache: Unknown, Absent, Switchable);
 impl_wire_enum!(OutageKind as v1::OutageKind: Held, Missing, Quarantined, Unready);

@@ -6,14 +6,15 @@ use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::histogram::{Histogram, StatedPercentile};
 use ssdrig_model::measurement::profile::{Profile, ProfilePoint};
 use ssdrig_model::measurement::{
-    ByDirection, Lag, Measurement, Percentiles, RateSearch, RateTrial, RoundsSummary, Score,
-    StepLimit, Tally, TransferPeriod,
+    ByDirection, FioFigures, FioJob, FioLatency, Lag, Latencies, Measurement, Percentiles,
+    RateSearch, RateTrial, RoundsSummary, Score, StepLimit, Tally, TransferPeriod,
 };
 
-use super::{Malformed, WireEnum, duration_to_ns, impl_wire_enum};
+use super::{Malformed, WireEnum, duration_to_ns, impl_wire_enum, time_from_unix_ns, unix_ns};
 use crate::v1;
 
 impl_wire_enum!(StepLimit as v1::Limit: Duration, Bytes);
+impl_wire_enum!(FioLatency as v1::FioLatency: Lat, Clat);
 
 impl From<&Measurement> for v1::Measurement {
     fn from(measurement: &Measurement) -> Self {
@@ -55,6 +56,7 @@ impl From<&Measurement> for v1::Measurement {
             measures_trims: measurement.measures_trims,
             rate_search: measurement.rate_search.as_ref().map(Into::into),
             cpus: measurement.cpus.clone(),
+            fio: measurement.fio.as_deref().map(Into::into),
         }
     }
 }
@@ -104,6 +106,7 @@ impl TryFrom<v1::Measurement> for Measurement {
             measures_trims: measurement.measures_trims,
             rate_search: measurement.rate_search.map(Into::into),
             cpus: measurement.cpus,
+            fio: measurement.fio.map(FioJob::try_from).transpose()?.map(Box::new),
         })
     }
 }
@@ -119,11 +122,13 @@ pub(super) fn tally_to_wire(tally: &Tally) -> Option<v1::Tally> {
 
 /// Converts the tally of each direction. An absent tally becomes an empty one.
 pub(super) fn tallies_from_wire(tallies: &ByDirection<Option<v1::Tally>>) -> ByDirection<Tally> {
-    tallies.map(|tally| {
-        let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent, .. } =
-            tally.unwrap_or_default();
-        Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent }
-    })
+    tallies.map(tally_from_wire)
+}
+
+fn tally_from_wire(tally: &Option<v1::Tally>) -> Tally {
+    let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent, .. } =
+        tally.unwrap_or_default();
+    Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent }
 }
 
 impl From<Percentiles> for v1::Percentiles {
@@ -247,5 +252,79 @@ impl From<Score> for v1::Score {
 impl From<v1::Score> for Score {
     fn from(score: v1::Score) -> Self {
         Self { printed: score.printed, unit: score.unit }
+    }
+}
+
+impl From<&FioJob> for v1::FioJob {
+    fn from(job: &FioJob) -> Self {
+        let ByDirection { read, write, trim, flush } =
+            job.figures.map(|figures| figures.map(Into::into));
+        let options = job.options.iter().cloned();
+        let mixed = job.mixed.as_ref();
+        Self {
+            file: job.file.clone(),
+            version: job.version.clone(),
+            reported_unix_ns: job.reported.map(unix_ns),
+            options: options.map(|(name, value)| v1::FioOption { name, value }).collect(),
+            read,
+            write,
+            trim,
+            flush,
+            mixed: mixed.map(|(_, figures)| (*figures).into()),
+            mixed_tally: mixed.and_then(|(latencies, _)| tally_to_wire(&latencies.tally)),
+            mixed_latency: mixed.and_then(|(latencies, _)| histogram_to_wire(&latencies.histogram)),
+        }
+    }
+}
+
+impl TryFrom<v1::FioJob> for FioJob {
+    type Error = Malformed;
+
+    fn try_from(job: v1::FioJob) -> Result<Self, Malformed> {
+        let convert =
+            |figures: Option<v1::FioFigures>| figures.map(FioFigures::try_from).transpose();
+        let mixed_latencies = Latencies {
+            tally: tally_from_wire(&job.mixed_tally),
+            histogram: histogram_from_wire(job.mixed_latency)?,
+        };
+        Ok(Self {
+            file: job.file,
+            version: job.version,
+            reported: job.reported_unix_ns.map(time_from_unix_ns),
+            options: job.options.into_iter().map(|option| (option.name, option.value)).collect(),
+            figures: ByDirection {
+                read: convert(job.read)?,
+                write: convert(job.write)?,
+                trim: convert(job.trim)?,
+                flush: convert(job.flush)?,
+            },
+            mixed: convert(job.mixed)?.map(|figures| (mixed_latencies, figures)),
+        })
+    }
+}
+
+impl From<FioFigures> for v1::FioFigures {
+    fn from(figures: FioFigures) -> Self {
+        Self {
+            has_count: figures.has_count,
+            iops_millionths: figures.iops_millionths,
+            bytes_per_s: figures.bytes_per_s,
+            mean_and_max_of: figures.mean_and_max_of.map(FioLatency::number),
+            percentiles_of: figures.percentiles_of.map(FioLatency::number),
+        }
+    }
+}
+
+impl TryFrom<v1::FioFigures> for FioFigures {
+    type Error = Malformed;
+
+    fn try_from(figures: v1::FioFigures) -> Result<Self, Malformed> {
+        Ok(Self {
+            has_count: figures.has_count,
+            iops_millionths: figures.iops_millionths,
+            bytes_per_s: figures.bytes_per_s,
+            mean_and_max_of: figures.mean_and_max_of.map(FioLatency::from_number).transpose()?,
+            percentiles_of: figures.percentiles_of.map(FioLatency::from_number).transpose()?,
+        })
     }
 }

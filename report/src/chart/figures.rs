@@ -34,6 +34,8 @@ pub(crate) struct ChartedFigure<'a> {
     source: FigureSource,
     /// The results that the figure is computed from: one row for each round and repeat.
     series: &'a Series<'a>,
+    /// The step under which the figure is drawn. This is normally the series' own.
+    pub step: &'a StepOutline,
     /// The figure itself, or `None` if the series gave none that can be trusted.
     estimate: Option<Estimate>,
 }
@@ -42,7 +44,8 @@ pub(crate) struct ChartedFigure<'a> {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct FigureSource {
     drive_name: String,
-    is_simulated: bool,
+    /// The name, followed by whether the drive is simulated or imported.
+    drive_label: String,
     /// Whether the figure is the latency of flushes, and not of reads and writes.
     is_flush_latency: bool,
 }
@@ -60,20 +63,17 @@ impl<'a> ChartedFigure<'a> {
     pub fn from_series(drive_name: &str, series: &'a Series<'a>, metric: Metric) -> Vec<Self> {
         let source = FigureSource {
             drive_name: drive_name.to_owned(),
-            is_simulated: series.last().drive.is_some_and(|drive| drive.is_simulated()),
+            drive_label: display::mark_if_simulated(drive_name, series.last().drive),
             is_flush_latency: false,
         };
+        let step = series.last().step;
         let mut figures =
-            vec![Self { source: source.clone(), series, estimate: series.estimate(metric) }];
+            vec![Self { source: source.clone(), series, step, estimate: series.estimate(metric) }];
         if let Some(flush_estimate) = series.flush_estimate(metric) {
             let source = FigureSource { is_flush_latency: true, ..source };
-            figures.push(Self { source, series, estimate: Some(flush_estimate) });
+            figures.push(Self { source, series, step, estimate: Some(flush_estimate) });
         }
         figures
-    }
-
-    fn step(&self) -> &'a StepOutline {
-        self.series.last().step
     }
 
     fn mean(&self) -> Option<f64> {
@@ -87,14 +87,6 @@ impl<'a> ChartedFigure<'a> {
 }
 
 impl FigureSource {
-    fn drive_label(&self) -> String {
-        if self.is_simulated {
-            display::mark_simulated(&self.drive_name)
-        } else {
-            self.drive_name.clone()
-        }
-    }
-
     /// Returns a `name` for the legend, followed by "flush" if the figures are those of flushes.
     fn mark_if_flush(&self, name: String) -> String {
         if self.is_flush_latency { format!("{name}, flush") } else { name }
@@ -106,7 +98,7 @@ impl FigureSource {
 pub(crate) fn chart_figures(title: &str, metric: Metric, figures: &[ChartedFigure]) -> Vec<Chart> {
     let mut figures_by_step: IndexMap<&str, Vec<&ChartedFigure>> = IndexMap::new();
     for figure in figures {
-        figures_by_step.entry(&figure.step().name).or_default().push(figure);
+        figures_by_step.entry(&figure.step.name).or_default().push(figure);
     }
 
     let mut sweep_charts = Vec::new();
@@ -138,9 +130,9 @@ pub(crate) fn chart_figures(title: &str, metric: Metric, figures: &[ChartedFigur
 /// those values in ascending order. Returns `None` if no key has enough values for a line.
 fn longest_numeric_sweep<'a>(figures: &[&ChartedFigure<'a>]) -> Option<Vec<&'a Coordinate>> {
     let mut sweeps = Vec::new();
-    for Coordinate { key, .. } in &figures[0].step().point.0 {
+    for Coordinate { key, .. } in &figures[0].step.point.0 {
         let mut values: Vec<&Coordinate> =
-            figures.iter().filter_map(|figure| figure.step().point.get(key)).collect();
+            figures.iter().filter_map(|figure| figure.step.point.get(key)).collect();
         values.sort_by_key(|value| value.number);
         values.dedup();
         if values.len() >= MIN_SWEEP_VALUES && values.iter().all(|value| value.number.is_some()) {
@@ -170,17 +162,17 @@ fn line_charts<'a>(
 
     let mut curves = IndexMap::new();
     for figure in figures {
-        let step = figure.step();
+        let step = figure.step;
         let other_settings = step.point.without(swept_key);
         let key = (&figure.source, &step.position.stream, PointKey::new(&other_settings));
         let curve = curves.entry(key).or_insert_with(|| {
             let settings = describe_curve(step, &other_settings);
             let name = if settings.is_empty() {
-                figure.source.drive_label()
+                figure.source.drive_label.clone()
             } else if is_one_drive {
                 settings
             } else {
-                format!("{}, {settings}", figure.source.drive_label())
+                format!("{}, {settings}", figure.source.drive_label)
             };
             SweepCurve { name: figure.source.mark_if_flush(name), figures: Vec::new() }
         });
@@ -228,7 +220,7 @@ impl SweepCurve<'_> {
         let mut means = Vec::new();
         let mut margins = Vec::new();
         for (index, &value) in sweep.iter().enumerate() {
-            let figure = self.figures.iter().find(|figure| figure.step().point.0.contains(value));
+            let figure = self.figures.iter().find(|figure| figure.step.point.0.contains(value));
             means.push((index as f64, figure.and_then(|figure| figure.mean())));
             margins.push(figure.map_or(0.0, |figure| figure.margin()));
         }
@@ -244,7 +236,7 @@ impl SweepCurve<'_> {
 /// Returns the charts of `figures` as bars, with a group for each step and a colour for each drive.
 fn bar_charts(title: &str, metric: Metric, figures: &[&ChartedFigure]) -> Vec<CountedChart> {
     let sources: IndexSet<&FigureSource> = figures.iter().map(|figure| &figure.source).collect();
-    let steps: IndexSet<StepKey> = figures.iter().map(|figure| StepKey(figure.step())).collect();
+    let steps: IndexSet<StepKey> = figures.iter().map(|figure| StepKey(figure.step)).collect();
     let sources = Vec::from_iter(sources);
     let steps = Vec::from_iter(steps);
 
@@ -277,7 +269,7 @@ fn bar_chart(
     let mut rows: Vec<&Row> = Vec::new();
     for figure in figures {
         if let Some(series_index) = sources.iter().position(|source| **source == figure.source)
-            && let Some(group_index) = steps.iter().position(|key| *key == StepKey(figure.step()))
+            && let Some(group_index) = steps.iter().position(|key| *key == StepKey(figure.step))
         {
             groups[group_index].bars.push(Bar {
                 series_index,
@@ -294,7 +286,7 @@ fn bar_chart(
 
     let figure_count = groups.iter().map(|group| group.bars.len()).sum();
     let series_names =
-        sources.iter().map(|source| source.mark_if_flush(source.drive_label())).collect();
+        sources.iter().map(|source| source.mark_if_flush(source.drive_label.clone())).collect();
     let title = format!("{title} ({})", display::unit(metric));
     let mut chart = Chart::from_rows(title, &rows, Plot::Bars(BarPlot { series_names, groups }));
     if metric.is_lower_better() {

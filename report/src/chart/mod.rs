@@ -115,9 +115,14 @@ pub(crate) struct Bar {
 
 impl Chart {
     /// Makes a chart of what `rows` measured. A row is one drive's result in one step. The rows
-    /// decide whether the chart is labelled as simulated, and which notes its caption names.
-    pub(crate) fn from_rows(title: String, rows: &[&Row], plot: Plot) -> Self {
+    /// decide whether the chart is labelled as simulated or imported, and which notes its caption
+    /// names.
+    pub(crate) fn from_rows(mut title: String, rows: &[&Row], plot: Plot) -> Self {
         let drives = rows.iter().filter_map(|row| row.drive);
+        if drives.clone().any(Drive::is_imported) {
+            let is_all_imported = drives.clone().all(Drive::is_imported);
+            title += if is_all_imported { " (imported)" } else { " (partly imported)" };
+        }
         let notes = display::notes_sentence(&Doubts::from_rows(rows.iter().copied()));
         Self { title, simulated_label: simulated_label(drives), caption: Vec::new(), plot }
             .with_caption(notes)

@@ -41,7 +41,7 @@ pub(crate) fn drives_section<'a>(drives: impl Iterator<Item = &'a Drive>) -> Sec
         table.add_row([
             display::drive_label(Some(drive)),
             drive.model.clone(),
-            rough_size(drive.capacity_bytes),
+            if drive.is_imported() { String::new() } else { rough_size(drive.capacity_bytes) },
             drive.serial.clone().unwrap_or_default(),
             drive.firmware.clone().unwrap_or_default(),
             drive.bus.clone().unwrap_or_default(),
@@ -68,7 +68,7 @@ fn run_section(run: &Run) -> Section {
         utc_time(header.submitted),
         run.ended().map(utc_time).unwrap_or_default(),
         header.queue_options.submitter.clone().unwrap_or_default(),
-        header.seed.to_string(),
+        if run.is_imported() { String::new() } else { header.seed.to_string() },
         header.version.clone(),
         if shorten > 1 { shorten.to_string() } else { String::new() },
     ]);
@@ -104,6 +104,9 @@ pub(super) fn model_files_sentence(run: &Run) -> Option<String> {
 
 /// Returns the commands that repeat a run, and the source of its plan.
 pub(super) fn code_blocks(run: &Run) -> Vec<CodeBlock> {
+    if run.is_imported() {
+        return Vec::new();
+    }
     let header = &run.header;
     let mut commands = local_run_command(run);
     let was_submitted_to_lab = header.queue_options.submitter.is_some();
