@@ -8,7 +8,7 @@ use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::run::{Run, RunState};
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_plan_compiler::{PlanError, Problem};
-use ssdrig_proto::Malformed;
+use ssdrig_proto::{Malformed, REFUSAL_METADATA_KEY};
 use tonic::{Code, Status};
 
 /// The process's exit status. Scripts depend on these numbers.
@@ -126,6 +126,9 @@ impl From<Status> for Failure {
                 "the connection to the coordinator broke; if that happens straight away, check \
                  that the whole token was copied",
             );
+        }
+        if status.metadata().contains_key(REFUSAL_METADATA_KEY) {
+            return Self::new(Exit::Refused, status.message());
         }
         match status.code() {
             Code::Unavailable => Self::transient(status.message()),

@@ -8,7 +8,7 @@ use ssdrig_plan_compiler::PlanError;
 use ssdrig_proto::Malformed;
 
 use crate::campaign::CampaignError;
-use crate::fleet::HostError;
+use crate::fleet::{HostError, SelectionError};
 use crate::store::StoreError;
 
 /// Why an operation on the lab failed. Code acts on the variant, and the text is only for people.
@@ -32,6 +32,9 @@ pub enum Error {
     /// The request is valid, but the lab is not in the state that the request needs.
     #[error("{0}")]
     FailedPrecondition(String),
+    /// The request would do something to a drive that the drive's enrolment does not permit.
+    #[error("{0}")]
+    Refused(String),
     /// A limit has been reached, or the disk is full.
     #[error("{0}")]
     LimitReached(String),
@@ -71,6 +74,15 @@ impl From<HostError> for Error {
         match error {
             HostError::NotFound(complaint) => Self::NotFound(complaint.to_string()),
             HostError::Refused(complaint) => complaint.into(),
+        }
+    }
+}
+
+impl From<SelectionError> for Error {
+    fn from(error: SelectionError) -> Self {
+        match error {
+            SelectionError::Unsatisfiable(message) => Self::Invalid(message),
+            SelectionError::ReadOnly(message) => Self::Refused(message),
         }
     }
 }

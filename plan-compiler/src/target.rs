@@ -48,6 +48,7 @@ pub(crate) fn read(mut table: Table, default_count: DriveCount, problems: &mut P
         stripe_bytes,
         retries: retries.unwrap_or(DEFAULT_RETRIES),
         barrier_timeout: barrier_timeout.unwrap_or(DEFAULT_BARRIER_TIMEOUT),
+        only_reads: false,
     }
 }
 

@@ -27,3 +27,6 @@ pub mod v1 {
 
 /// The encoded `FileDescriptorSet` of the API, which the coordinator serves for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The metadata key that marks a `FAILED_PRECONDITION` status as a refusal for a drive's safety.
+pub const REFUSAL_METADATA_KEY: &str = "ssdrig-refused";

@@ -46,7 +46,7 @@ pub fn stats(name: &str, origin: TraceOrigin, stats: &TraceStats) -> Listing {
         "reads": stats.reads,
         "writes": stats.writes,
         "trims": stats.facts.trims,
-        "flushes": stats.flushes,
+        "flushes": stats.facts.flushes,
         "read_bytes": stats.facts.read_bytes,
         "write_bytes": stats.facts.write_bytes,
         "size_percent": percent_by_size(stats).collect::<Value>(),
@@ -77,8 +77,8 @@ fn text_lines(format: &str, stats: &TraceStats, other_lines: u64) -> Vec<(&'stat
     if facts.trims > 0 {
         lines.push(("TRIMs", facts.trims.to_string()));
     }
-    if stats.flushes > 0 {
-        lines.push(("flushes", stats.flushes.to_string()));
+    if stats.facts.flushes > 0 {
+        lines.push(("flushes", stats.facts.flushes.to_string()));
     }
 
     let sizes: Vec<String> = percent_by_size(stats)

@@ -40,7 +40,7 @@ impl NightTasks {
 
     /// Starts the nights that were due at the previous call, and asks which are due now.
     pub fn start_nights(&mut self, coordinator: &mut SimulatedCoordinator, now: SystemTime) {
-        for due in take_list(&mut self.due_nights) {
+        for mut due in take_list(&mut self.due_nights) {
             let mut runs = due.prepare_runs(&coordinator.store);
             if let Ok(runs) = &mut runs {
                 for run in runs {

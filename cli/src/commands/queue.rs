@@ -7,6 +7,7 @@ use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::PlanSource;
 use ssdrig_model::selector::Selector;
+use ssdrig_model::text::counted;
 use ssdrig_proto::discovery::CoordinatorEndpoint;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{duration_to_ns, v1};
@@ -55,13 +56,25 @@ pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failur
         source,
         library: TraceLibrary::in_home(&home),
     };
-    let v1::SubmitRunResponse { run, bays, matched, repeated, keeps_annotations } =
-        submission.send_with_retries(connection, &coordinator).await?;
+    let v1::SubmitRunResponse {
+        run,
+        bays,
+        matched,
+        read_only_left_out,
+        repeated,
+        keeps_annotations,
+    } = submission.send_with_retries(connection, &coordinator).await?;
 
     if !annotations.is_empty() && !keeps_annotations {
         stderr::warn(format_args!(
             "run {run} has no tags or note, because the coordinator is too old to keep them; \
              upgrade it, and add them with `ssdrig tag`"
+        ));
+    }
+    if read_only_left_out > 0 {
+        stderr::line(format_args!(
+            "The plan does more than read, so it leaves out {}.",
+            counted(read_only_left_out as usize, "matching read-only drive")
         ));
     }
     if matched > bays && args.count.is_none() {

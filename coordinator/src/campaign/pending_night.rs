@@ -49,6 +49,29 @@ impl PendingNight {
         Target { select: self.file.select.clone(), count: DriveCount::All, ..target }
     }
 
+    /// Leaves the read-only drives out of the night, because its plans do more than read. They then
+    /// count neither as selected, nor among the drives that must pass by default.
+    pub(crate) fn remove_read_only_drives(&mut self) {
+        let Ok(drives) = &mut self.drives else { return };
+        let removed: Vec<Drive> = drives.extract_if(.., |drive| drive.is_read_only).collect();
+        let Some(example) = removed.first() else { return };
+
+        let reason = format!(
+            "the campaign's plans do more than read, so it left out {}, such as {}",
+            counted(removed.len(), "read-only drive"),
+            example.address()
+        );
+        if drives.is_empty() {
+            self.drives = Err(reason);
+            return;
+        }
+        self.reasons.push(reason);
+        self.selected_drives -= removed.len() as u32;
+        if self.file.rules.min_drives.is_none() {
+            self.min_drives -= removed.len() as u32;
+        }
+    }
+
     /// Returns the submitter, priority and deadline of each of the night's runs.
     pub(crate) fn queue_options(&self) -> QueueOptions {
         QueueOptions {

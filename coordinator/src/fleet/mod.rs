@@ -75,7 +75,7 @@ pub use self::hosts::{Host, HostError};
 use self::leases::LeaseIndex;
 pub use self::open_run::OpenRun;
 use self::selection::MatchIndex;
-pub use self::selection::Selection;
+pub use self::selection::{Selection, SelectionError};
 use self::sessions::LastHello;
 use self::waiting::WaitReason;
 

@@ -23,6 +23,7 @@ use super::invariants::conflicts;
 use super::obstacle::{DriveUse, HostAvailability, Obstacle, UseKind, worst_obstacle};
 use super::open_run::queued_parts;
 use super::runs::ending_entry;
+use super::selection::explain_read_only;
 use super::waiting::WaitReason;
 
 impl Fleet {
@@ -48,6 +49,10 @@ impl Fleet {
                 Decision::GiveUp { index } => {
                     let reason = "the run's drives were removed or replaced while it was queued";
                     let halt = Halt::new(Outcome::RigFailed, reason);
+                    self.record(id, vec![ending_entry(index, halt, now)], now);
+                }
+                Decision::Refuse { index, reason } => {
+                    let halt = Halt::new(Outcome::Refused, reason);
                     self.record(id, vec![ending_entry(index, halt, now)], now);
                 }
                 Decision::Wait(reason) => {
@@ -91,6 +96,8 @@ enum Decision {
     Start { index: u32, drives: Vec<Drive> },
     /// The part can never start, because its drives or the rest of its group are gone.
     GiveUp { index: u32 },
+    /// The part must not start, because a drive that it needs has become read-only.
+    Refuse { index: u32, reason: String },
     /// At least one of the run's parts stays in the queue.
     Wait(WaitReason),
 }
@@ -115,6 +122,7 @@ struct Demand<'a> {
     /// A reserved drive is free only for the user who reserved it, so the result depends on the
     /// submitter.
     submitter: Option<&'a str>,
+    only_reads: bool,
 }
 
 /// A queued part, by its index in its run, with the drives on which it would start.
@@ -126,6 +134,9 @@ struct Candidate<'a> {
 /// How far a drive is from being free for a run. Lower is better, and earlier fields matter more.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct DriveRank {
+    /// Whether the drive is read-only, and the plan would change it. Such a drive is chosen only if
+    /// no other matches, and the part is then refused.
+    is_forbidden: bool,
     /// Whether the drive is missing, quarantined or unready. Such a drive is chosen last, and its
     /// agent then refuses the part with the reason.
     is_out_of_service: bool,
@@ -134,13 +145,18 @@ struct DriveRank {
 }
 
 impl DriveRank {
-    const FREE: Self =
-        Self { is_out_of_service: false, needs_a_person: false, has_obstacle: false };
+    const FREE: Self = Self {
+        is_forbidden: false,
+        is_out_of_service: false,
+        needs_a_person: false,
+        has_obstacle: false,
+    };
     /// The rank of a drive that waits only for another run.
     const BUSY: Self = Self { has_obstacle: true, ..Self::FREE };
 
-    fn new(drive: &Drive, obstacle: Option<Obstacle>) -> Self {
+    fn new(run: &Run, drive: &Drive, obstacle: Option<Obstacle>) -> Self {
         Self {
+            is_forbidden: !run.header.target.is_permitted_on(drive),
             is_out_of_service: drive.is_out_of_service(),
             needs_a_person: obstacle.is_some_and(Obstacle::needs_a_person),
             has_obstacle: obstacle.is_some(),
@@ -235,6 +251,7 @@ impl<'a> SchedulingPass<'a> {
             isolation: header.target.isolate,
             drive_count: header.bays_of(*parts.first()?).len(),
             submitter: header.queue_options.submitter.as_deref(),
+            only_reads: header.target.only_reads,
         };
         if let Some(reason) = self.unmet_demands.get(&demand) {
             return Some(reason.clone());
@@ -316,7 +333,7 @@ impl<'a> SchedulingPass<'a> {
         for &position in positions {
             let drive = &availability.host.drives[position];
             if !used.contains(&(&drive.host, &drive.name)) {
-                ranked.push((DriveRank::new(drive, availability.obstacle(run, drive)), drive));
+                ranked.push((DriveRank::new(run, drive, availability.obstacle(run, drive)), drive));
             }
         }
         ranked.sort_by_key(|(rank, _)| *rank);
@@ -324,9 +341,18 @@ impl<'a> SchedulingPass<'a> {
     }
 
     /// Starts all of the `candidates` if all of their drives are free. Otherwise returns the worst
-    /// obstacle.
+    /// obstacle. They are all refused if one of their drives does not permit the plan.
     fn try_start(&mut self, run: &'a Run, candidates: Vec<Candidate<'a>>) -> Option<Obstacle<'a>> {
         let drives = candidates.iter().flat_map(|candidate| &candidate.drives);
+        if let Some(drive) = drives.clone().find(|drive| !run.header.target.is_permitted_on(drive))
+        {
+            for Candidate { index, .. } in &candidates {
+                let reason = explain_read_only(drive);
+                self.decisions.push((run.header.id, Decision::Refuse { index: *index, reason }));
+            }
+            return None;
+        }
+
         let obstacles =
             drives.filter_map(|drive| self.availability(&drive.host).obstacle(run, drive));
 

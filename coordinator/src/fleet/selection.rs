@@ -19,8 +19,11 @@ const MAX_DRIVES_LISTED: usize = 12;
 /// The drives that a target selected when its run was submitted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Selection {
-    /// How many drives matched the selector, whether or not their hosts were online.
+    /// How many drives matched the selector and permit the plan, whether or not their hosts were
+    /// online.
     pub matched: u32,
+    /// How many more drives matched, but are read-only and so cannot run the plan.
+    pub read_only_left_out: u32,
     /// How many drives the run will use.
     pub bays: u32,
     /// The drives that the run must use, in the order of their bays (their positions in the run).
@@ -31,16 +34,41 @@ pub struct Selection {
     pub split: Vec<u32>,
 }
 
+/// Why the lab cannot satisfy a target.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SelectionError {
+    /// The lab does not have the drives that the target asks for.
+    #[error("{0}")]
+    Unsatisfiable(String),
+    /// The lab has the drives, but some are read-only, and the plan would change them.
+    #[error("{0}")]
+    ReadOnly(String),
+}
+
+/// Says that a plan cannot run on the read-only `drive`, and what the user can do about that.
+pub(super) fn explain_read_only(drive: &Drive) -> String {
+    format!(
+        "the plan does more than read, and {} is enrolled read-only. To run only the plan's reads, \
+         add --set plan.reads_only=true. To let ssdrig destroy the drive's data, run \
+         `ssdrig unenroll {1}` on its machine, and then `ssdrig enroll PATH --name {1} --overwrite`",
+        drive.address(),
+        drive.name
+    )
+}
+
 impl Selection {
     /// Selects exactly these drives. The run's report then names each of them, even one on which
     /// the run never starts. The drives of one host must be next to each other in `pinned`.
-    pub fn pinned_to(pinned: Vec<Drive>, target: &Target) -> Result<Self, String> {
+    pub fn pinned_to(pinned: Vec<Drive>, target: &Target) -> Result<Self, SelectionError> {
+        if let Some(drive) = pinned.iter().find(|drive| !target.is_permitted_on(drive)) {
+            return Err(SelectionError::ReadOnly(explain_read_only(drive)));
+        }
         let selector = &target.select;
         let bays = pinned.len() as u32;
         if bays > MAX_BAYS {
-            return Err(format!(
+            return Err(SelectionError::Unsatisfiable(format!(
                 "{selector} matches {bays} drives, but a run can use at most {MAX_BAYS}"
-            ));
+            )));
         }
 
         let mut split = Vec::new();
@@ -52,29 +80,38 @@ impl Selection {
             }
         }
         if target.stripe_bytes.is_some() && !split.is_empty() {
-            return Err(format!(
+            return Err(SelectionError::Unsatisfiable(format!(
                 "a striped volume must be on one host, but no host has {bays} drives that match \
                  {selector}"
-            ));
+            )));
         }
-        Ok(Self { matched: bays, bays, pinned, split })
+        Ok(Self { matched: bays, read_only_left_out: 0, bays, pinned, split })
     }
 }
 
 impl Fleet {
     /// Returns the drives that `target` selects, or why the lab cannot satisfy it.
-    pub fn select(&self, target: &Target) -> Result<Selection, String> {
-        let mut drives = self.matching_drives(&target.select)?;
+    pub fn select(&self, target: &Target) -> Result<Selection, SelectionError> {
+        let matching =
+            self.matching_drives(&target.select).map_err(SelectionError::Unsatisfiable)?;
+        let (mut drives, read_only): (Vec<&Drive>, Vec<&Drive>) =
+            matching.into_iter().partition(|drive| target.is_permitted_on(drive));
+        let read_only_left_out = read_only.len() as u32;
         let matched = drives.len() as u32;
         let bays = match target.count {
             DriveCount::Exactly(count) => count,
             DriveCount::All => matched,
         };
+        if let Some(drive) = read_only.first()
+            && bays.max(1) > matched
+        {
+            return Err(SelectionError::ReadOnly(explain_read_only(drive)));
+        }
         if bays > matched {
-            return Err(format!(
+            return Err(SelectionError::Unsatisfiable(format!(
                 "the plan wants {bays} drives, but {} matches only {matched}",
                 target.select
-            ));
+            )));
         }
 
         // The choice of drives is usually left to the scheduler. But in two cases the drives are
@@ -85,7 +122,13 @@ impl Fleet {
         let spans_hosts =
             target.together && drives_by_host.all(|on_host| on_host.len() < bays as usize);
         if target.count != DriveCount::All && !spans_hosts {
-            return Ok(Selection { matched, bays, pinned: Vec::new(), split: Vec::new() });
+            return Ok(Selection {
+                matched,
+                read_only_left_out,
+                bays,
+                pinned: Vec::new(),
+                split: Vec::new(),
+            });
         }
 
         if bays < matched {
@@ -98,7 +141,7 @@ impl Fleet {
             (&drive.host, position)
         });
         let pinned = drives.into_iter().cloned().collect();
-        Ok(Selection { matched, ..Selection::pinned_to(pinned, target)? })
+        Ok(Selection { matched, read_only_left_out, ..Selection::pinned_to(pinned, target)? })
     }
 
     /// Returns the drive as its host describes it now, unless it has been removed or replaced.

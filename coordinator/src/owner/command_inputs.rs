@@ -5,6 +5,7 @@
 use std::io;
 use std::time::SystemTime;
 
+use ssdrig_import::trace::TraceOp;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{RunId, RunKey};
@@ -45,6 +46,21 @@ impl Submission {
     }
 }
 
+impl Store {
+    /// Returns the `[target]` of `plan`, which also says whether the plan only reads.
+    pub(crate) fn target_of(&self, plan: &Plan) -> Target {
+        // A trace that cannot be read counts as writing. The search ends at the first request that
+        // is not a read, so most traces take no time.
+        let only_has_reads = |trace| {
+            let Ok(mut requests) = self.library().open(trace) else { return false };
+            requests.all(|request| request.is_ok_and(|request| request.op == TraceOp::Read))
+        };
+        let only_reads = plan.steps.iter().all(|step| step.changes().is_empty())
+            && plan.traces().into_iter().all(only_has_reads);
+        Target { only_reads, ..plan.target.clone() }
+    }
+}
+
 fn random_run_key() -> io::Result<RunKey> {
     let mut key = RunKey([0; 16]);
     getrandom::fill(&mut key.0).map_err(io::Error::other)?;
@@ -54,24 +70,43 @@ fn random_run_key() -> io::Result<RunKey> {
 impl PendingNight {
     /// Prepares a run for each plan of this night (one scheduled execution of a campaign), or says
     /// why the night can have no runs.
-    pub fn prepare_runs(&self, store: &Store) -> Result<Vec<Submission>, String> {
+    pub fn prepare_runs(&mut self, store: &Store) -> Result<Vec<Submission>, String> {
+        let mut plans = Vec::new();
+        for plan in &self.plans {
+            plans.push(self.compile_plan(store, plan).map_err(|error| error.to_string())?);
+        }
+        // A drive must pass every plan, so one plan that writes keeps read-only drives out of all.
+        if plans.iter().any(|(_, target)| !target.only_reads) {
+            self.remove_read_only_drives();
+        }
+
         let drives = self.drives.clone()?;
         let mut runs = Vec::new();
-        for plan in &self.plans {
-            runs.push(self.prepare_run(store, plan, &drives).map_err(|error| error.to_string())?);
+        for (source, target) in plans {
+            let run = self.prepare_run(store, source, target, &drives);
+            runs.push(run.map_err(|error| error.to_string())?);
         }
         Ok(runs)
+    }
+
+    fn compile_plan(
+        &self,
+        store: &Store,
+        plan: &v1::PlanSource,
+    ) -> Result<(PlanSource, Target), Error> {
+        let source = PlanSource::try_from(plan.clone())?;
+        let target = store.target_of(&ssdrig_plan_compiler::compile(&source)?);
+        Ok((source, self.override_target(target)))
     }
 
     fn prepare_run(
         &self,
         store: &Store,
-        plan: &v1::PlanSource,
+        source: PlanSource,
+        target: Target,
         drives: &[Drive],
     ) -> Result<Submission, Error> {
-        let source = PlanSource::try_from(plan.clone())?;
-        let target = self.override_target(ssdrig_plan_compiler::compile(&source)?.target);
-        let selection = Selection::pinned_to(drives.to_vec(), &target).map_err(Error::Invalid)?;
+        let selection = Selection::pinned_to(drives.to_vec(), &target)?;
         Submission::prepare(store, source, target, selection, self.queue_options())
     }
 }

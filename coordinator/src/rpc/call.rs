@@ -101,12 +101,19 @@ impl From<Error> for Status {
             Error::Unauthenticated(_) => Code::Unauthenticated,
             Error::Forbidden(_) => Code::PermissionDenied,
             Error::NameTaken(_) => Code::AlreadyExists,
-            Error::FailedPrecondition(_) | Error::NoCoordinator => Code::FailedPrecondition,
+            Error::FailedPrecondition(_) | Error::Refused(_) | Error::NoCoordinator => {
+                Code::FailedPrecondition
+            }
             Error::LimitReached(_) => Code::ResourceExhausted,
             Error::Damaged(_) => Code::DataLoss,
             Error::Stopping => Code::Unavailable,
             Error::Internal(_) => Code::Internal,
         };
-        Self::new(code, error.to_string())
+        let mut status = Self::new(code, error.to_string());
+        if matches!(error, Error::Refused(_)) {
+            let value = tonic::metadata::MetadataValue::from_static("true");
+            status.metadata_mut().insert(ssdrig_proto::REFUSAL_METADATA_KEY, value);
+        }
+        status
     }
 }

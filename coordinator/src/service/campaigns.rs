@@ -49,7 +49,7 @@ impl Lab {
 
     /// Prepares the runs of a pending night, and begins the night. Returns `None` if the campaign
     /// has changed since the owner thread returned `pending`.
-    fn begin_night(&self, pending: PendingNight) -> Result<Option<Night>, Error> {
+    fn begin_night(&self, mut pending: PendingNight) -> Result<Option<Night>, Error> {
         let runs = pending.prepare_runs(&self.store);
         let pending = Box::new(pending);
         self.ask_campaigns(|reply| CampaignCommand::StartNight { pending, runs, reply })

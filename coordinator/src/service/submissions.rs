@@ -67,7 +67,7 @@ impl Lab {
                 )));
             }
         }
-        Ok(plan.target)
+        Ok(self.store.target_of(&plan))
     }
 
     fn enqueue(&self, submission: Submission) -> Result<Submitted, Error> {
@@ -98,8 +98,8 @@ impl Submitter {
             run_key = Some(key);
         }
 
-        let selection = self.lab.fleet()?.select(&target).map_err(Error::Invalid)?;
-        let Selection { bays, matched, .. } = selection;
+        let selection = self.lab.fleet()?.select(&target)?;
+        let Selection { bays, matched, read_only_left_out, .. } = selection;
         let queue_options = QueueOptions {
             submitter: Some(self.name.clone()),
             priority: request.priority,
@@ -122,6 +122,7 @@ impl Submitter {
                 run: id.0,
                 bays,
                 matched,
+                read_only_left_out,
                 repeated: false,
                 keeps_annotations: true,
             }),
@@ -142,7 +143,7 @@ impl Submitter {
     }
 
     /// Makes the response to a `request` whose idempotency key has already made the run `id`. Fails
-    /// if the two requests differ in their plan, their target or their seed.
+    /// if the two requests differ in their plan, their selector or their seed.
     fn respond_to_repeat(
         &self,
         id: RunId,
@@ -153,7 +154,7 @@ impl Submitter {
         let earlier =
             Header::try_from(store.header(id)?.ok_or_else(|| store.missing_run_error(id))?)?;
         let is_same_request = earlier.source == request.source
-            && earlier.target == *target
+            && earlier.target.select == target.select
             && request.seed.is_none_or(|seed| seed == earlier.seed);
         if !is_same_request {
             return Err(Error::Invalid(format!(
@@ -165,6 +166,7 @@ impl Submitter {
             run: id.0,
             bays: earlier.bays,
             matched: earlier.bays,
+            read_only_left_out: 0,
             repeated: true,
             keeps_annotations: true,
         })
@@ -174,8 +176,9 @@ impl Submitter {
     /// the new run's number. The note is not copied, because it usually tells of the earlier run.
     pub fn rerun(&self, id: RunId) -> Result<RunId, Error> {
         let store = &self.lab.store;
-        let run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
-        self.lab.check_plan(&run.header.source)?;
+        let mut run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
+        // The header of a local run, or of an old one, does not say whether its plan only reads.
+        run.header.target.only_reads = self.lab.check_plan(&run.header.source)?.only_reads;
         let selection = select_for_rerun(&*self.lab.fleet()?, &run)?;
 
         let Header { source, target, seed, queue_options, annotations, .. } = run.header;
@@ -284,7 +287,7 @@ fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
     } else {
         fleet.select(&run.header.target)
     };
-    selection.map_err(Error::Invalid)
+    Ok(selection?)
 }
 
 /// A packed trace that a submitter is uploading. The caller passes each chunk to [`Self::add`], and

@@ -16,7 +16,6 @@ pub struct TraceStats {
     pub facts: TraceFacts,
     pub reads: u64,
     pub writes: u64,
-    pub flushes: u64,
     /// The number of reads and writes of each of the [`SIZES`](Self::SIZES).
     count_by_size: [u64; 4],
     /// The number of reads and writes that start where the previous one ended.
@@ -64,7 +63,7 @@ impl TraceStats {
                 self.add_read_or_write(request);
             }
             TraceOp::Trim => self.facts.trims += 1,
-            TraceOp::Flush => self.flushes += 1,
+            TraceOp::Flush => self.facts.flushes += 1,
         }
     }
 

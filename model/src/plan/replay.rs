@@ -64,6 +64,7 @@ pub struct TraceFacts {
     /// The number of requests of every kind, including TRIMs.
     pub requests: u64,
     pub trims: u64,
+    pub flushes: u64,
     pub read_bytes: u64,
     pub write_bytes: u64,
     /// The size of the largest read or write.

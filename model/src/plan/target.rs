@@ -1,8 +1,10 @@
 //! A plan's `[target]`: which of a lab's drives run it, and how they share their test machines.
 
+mod change;
+
 use std::time::Duration;
 
-use crate::drive::Isolation;
+use crate::drive::{Drive, Isolation};
 use crate::selector::Selector;
 
 /// Which drives run a plan, and how they share their test machines.
@@ -22,6 +24,16 @@ pub struct Target {
     /// If the drives run together on several hosts, how long a host waits for the other hosts
     /// before each step.
     pub barrier_timeout: Duration,
+    /// Whether the plan is known to do nothing but read and idle, so that a read-only drive will do.
+    /// This is no key of the plan. A lab's coordinator works it out from the steps and their traces.
+    pub only_reads: bool,
+}
+
+impl Target {
+    /// Whether `drive` permits what the plan does.
+    pub fn is_permitted_on(&self, drive: &Drive) -> bool {
+        self.only_reads || !drive.is_read_only
+    }
 }
 
 /// How many of the selected drives run the plan.

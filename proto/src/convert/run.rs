@@ -155,6 +155,7 @@ impl From<&Target> for v1::Target {
             retries: target.retries,
             barrier_timeout_ns: duration_to_ns(target.barrier_timeout),
             together: target.together,
+            only_reads: target.only_reads,
         }
     }
 }
@@ -171,6 +172,7 @@ impl TryFrom<v1::Target> for Target {
             retries: target.retries,
             barrier_timeout: Duration::from_nanos(target.barrier_timeout_ns),
             together: target.together,
+            only_reads: target.only_reads,
         })
     }
 }

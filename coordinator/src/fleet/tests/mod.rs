@@ -12,6 +12,7 @@ use ssdrig_model::event::{Entry, Event, Outcome};
 use ssdrig_model::fixtures::{drive, ended};
 use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{PartId, RunId, RunKey};
+use ssdrig_model::plan::Target;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_plan_compiler::fixtures::header;
 
@@ -34,6 +35,8 @@ struct TestLab {
     sessions_started: u64,
     /// The queue options of the runs that are submitted from now on.
     queue_options: QueueOptions,
+    /// Whether the plans that are submitted from now on count as only reading.
+    only_reads: bool,
     /// How long after [`NOW`] the fleet is polled.
     elapsed: Duration,
     writes: Vec<FleetWrite>,
@@ -98,7 +101,8 @@ impl TestLab {
     /// Submits a plan whose `[target]` has these keys.
     fn submit(&mut self, target: &str) -> Result<RunId, String> {
         let plan = format!("target = {{ {target} }}\n{STEPS}");
-        let selection = self.fleet.select(&header(&plan, 1).target)?;
+        let target = Target { only_reads: self.only_reads, ..header(&plan, 1).target };
+        let selection = self.fleet.select(&target).map_err(|error| error.to_string())?;
 
         self.runs_submitted += 1;
         let id = RunId(self.runs_submitted);
@@ -106,6 +110,7 @@ impl TestLab {
             id,
             key: part(id.0, 0).run,
             queue_options: self.queue_options.clone(),
+            target,
             ..header(&plan, selection.bays)
         };
         self.input(|fleet| fleet.submit(header, selection, NOW));

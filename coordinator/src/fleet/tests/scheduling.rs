@@ -127,3 +127,52 @@ fn a_run_is_not_wholly_stuck_while_any_part_of_it_can_make_progress() {
     assert!(!lab.fleet.is_wholly_stuck(second));
     assert!(lab.fleet.expects_events(second));
 }
+
+/// Makes the hello of `rig1`, on which the drive `a` is read-only.
+fn hello_with_a_read_only() -> Hello {
+    let mut hello = hello("rig1", &[]);
+    hello.drives[0].is_read_only = true;
+    hello
+}
+
+#[test]
+fn a_plan_that_writes_waits_for_a_writable_drive_and_one_that_reads_takes_a_read_only_one() {
+    let mut lab = TestLab::default();
+    lab.connect(hello_with_a_read_only()).unwrap();
+    let a_or_c = "select.drive = ['a', 'c']";
+    lab.submit(a_or_c).unwrap();
+    let waiting = lab.submit(a_or_c).unwrap();
+    assert_eq!(lab.leases(), ["1:rig1/c"]);
+    assert_eq!(lab.fleet.wait_reason(waiting).unwrap(), "run 1 is using rig1/c");
+
+    lab.only_reads = true;
+    lab.submit(a_or_c).unwrap();
+    assert_eq!(lab.leases(), ["3:rig1/a", "1:rig1/c"]);
+}
+
+#[test]
+fn a_plan_that_writes_and_needs_a_read_only_drive_is_refused_when_it_is_submitted() {
+    let mut lab = TestLab::default();
+    lab.connect(hello_with_a_read_only()).unwrap();
+    for target in
+        ["select.drive = 'a'", "select.drive = 'a', count = 'all'", "select.host = '*', count = 3"]
+    {
+        let error = lab.submit(target).unwrap_err();
+        assert!(error.contains("rig1/a is enrolled read-only"), "{target}: {error}");
+    }
+}
+
+#[test]
+fn a_queued_plan_that_writes_is_refused_when_its_drive_becomes_read_only() {
+    let mut lab = TestLab::with_hosts(&["rig1"]);
+    lab.disconnect("rig1");
+    // The second run's drive is chosen at once, and the first run's only when it starts.
+    lab.submit("select.drive = 'a'").unwrap();
+    lab.submit("select.drive = 'a', count = 'all'").unwrap();
+
+    lab.connect(hello_with_a_read_only()).unwrap();
+
+    assert_eq!(lab.assignments_sent(), 0);
+    assert_eq!(lab.outcome(1), Some(Outcome::Refused));
+    assert_eq!(lab.outcome(2), Some(Outcome::Refused));
+}

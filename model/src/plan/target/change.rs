@@ -1,0 +1,117 @@
+//! Decides whether a step does anything to a drive but read it or leave it idle. That is what a
+//! read-only drive refuses.
+//!
+//! The answer comes from the plan alone. So a step is refused even where this drive would have
+//! skipped it, as with `if_unsupported = "skip"`.
+//!
+//! Every `match` here is exhaustive, and every struct is destructured without `..`. A new kind of
+//! step or a new key therefore does not compile until someone has said here what it does.
+
+use crate::plan::{Step, StepAction, TraceFacts, Transfer};
+use crate::units::Share;
+
+/// A way in which a step changes a drive, or could.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DriveChange {
+    Write,
+    Trim,
+    Flush,
+    Purge,
+    WriteCache,
+    /// The step runs a hook, which is an external program that can do anything to the drive.
+    Hook,
+    /// The step reads a power meter, which is an external program too.
+    Meter,
+}
+
+impl DriveChange {
+    /// Says what the step does, in words that follow "it".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Write => "writes",
+            Self::Trim => "sends TRIMs",
+            Self::Flush => "flushes the write cache",
+            Self::Purge => "erases the drive",
+            Self::WriteCache => "sets the write cache",
+            Self::Hook => "runs a hook",
+            Self::Meter => "runs a meter's program",
+        }
+    }
+
+    /// Whether the change is made by an external program, and not by ssdrig itself.
+    pub fn is_external(self) -> bool {
+        match self {
+            Self::Hook | Self::Meter => true,
+            Self::Write | Self::Trim | Self::Flush | Self::Purge | Self::WriteCache => false,
+        }
+    }
+}
+
+impl Step {
+    /// Lists the ways in which the step changes a drive. The list is empty if the step only reads
+    /// or idles. What a replay's trace does is left out, because only [`TraceFacts`] can tell.
+    pub fn changes(&self) -> Vec<DriveChange> {
+        let Self {
+            action,
+            write_cache,
+            meter,
+            name: _,
+            kind: _,
+            point: _,
+            position: _,
+            overridden_keys: _,
+            skip_if_unsupported: _,
+            shortened_by: _,
+        } = self;
+
+        let mut changes = match action {
+            StepAction::Transfer(transfer) => transfer_changes(transfer),
+            StepAction::Trim(_) => vec![DriveChange::Trim],
+            StepAction::Purge { .. } => vec![DriveChange::Purge],
+            StepAction::Flush => vec![DriveChange::Flush],
+            StepAction::Hook(_) => vec![DriveChange::Hook],
+            // The steps of a round are steps of the plan too.
+            StepAction::Idle(_) | StepAction::Rounds { .. } => Vec::new(),
+        };
+        if write_cache.is_some() {
+            changes.push(DriveChange::WriteCache);
+        }
+        if meter.is_some() {
+            changes.push(DriveChange::Meter);
+        }
+        changes
+    }
+}
+
+fn transfer_changes(transfer: &Transfer) -> Vec<DriveChange> {
+    if transfer.reads == Share::ALL { Vec::new() } else { vec![DriveChange::Write] }
+}
+
+impl TraceFacts {
+    /// Lists the ways in which replaying the trace changes a drive.
+    pub fn changes(&self) -> Vec<DriveChange> {
+        let Self {
+            write_bytes,
+            trims,
+            flushes,
+            requests: _,
+            read_bytes: _,
+            largest_bytes: _,
+            end_bytes: _,
+            address_bits: _,
+            duration: _,
+        } = *self;
+
+        let mut changes = Vec::new();
+        for (count, change) in [
+            (write_bytes, DriveChange::Write),
+            (trims, DriveChange::Trim),
+            (flushes, DriveChange::Flush),
+        ] {
+            if count > 0 {
+                changes.push(change);
+            }
+        }
+        changes
+    }
+}
