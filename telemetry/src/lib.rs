@@ -2,11 +2,14 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+mod delivery;
 mod environment;
 mod exporters;
 mod otlp;
 mod propagation;
+mod resource;
 mod scrape;
+mod tls;
 
 use std::io::IsTerminal;
 
@@ -41,13 +44,15 @@ impl Telemetry {
     /// - If `is_scraped` is true, metrics are also kept for [`scrape()`].
     ///
     /// Call this function once, inside a multi-threaded Tokio runtime that outlives the result.
+    /// rustls must already have its default provider of cryptography.
     pub fn start(service: &'static str, level: Level, is_scraped: bool) -> Self {
         let scraping = if is_scraped { Scraping::Enabled } else { Scraping::Disabled };
         let mut providers = Providers::from_env(service, scraping);
         install_subscriber(level, &providers);
 
-        for error in providers.errors.drain(..) {
-            tracing::warn!(%error, "telemetry is off: check the OTEL_* variables");
+        // A variable that applies to both signals gives the same warning twice.
+        for warning in std::collections::BTreeSet::from_iter(providers.warnings.drain(..)) {
+            tracing::warn!("{warning}");
         }
         Self(providers)
     }

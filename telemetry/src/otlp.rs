@@ -3,20 +3,22 @@
 //! Each OTLP exporter works on a thread of its own with a bounded queue, so a receiver that is down
 //! does not slow a run.
 
-use std::sync::{OnceLock, mpsc};
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Meter, MeterProvider};
-use opentelemetry_otlp::{ExporterBuildError, MetricExporter};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::{Instrument, MeterProviderBuilder, SdkMeterProvider, Stream};
 use opentelemetry_sdk::trace::SdkTracerProvider;
 
-use crate::environment::{Signal, read_variable};
+use crate::SCOPE_NAME;
+use crate::delivery::DeliveryState;
+use crate::environment::Signal;
+use crate::exporters::ExportSettings;
+use crate::resource::describe_process;
 use crate::scrape::{self, Scraping};
-use crate::{SCOPE_NAME, exporters};
 
 /// The longest that the last export may delay the program's exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
@@ -43,9 +45,11 @@ pub fn unscraped_meter() -> Option<&'static Meter> {
 pub(crate) struct Providers {
     pub tracer_provider: Option<SdkTracerProvider>,
     meter_providers: Vec<SdkMeterProvider>,
-    /// The errors from any exporters that were asked for and could not be built. The caller logs
-    /// them once logging has been set up.
-    pub errors: Vec<ExporterBuildError>,
+    /// The state of each signal that is exported.
+    deliveries: Vec<Arc<DeliveryState>>,
+    /// What is wrong with the `OTEL_*` variables. The caller logs these once logging has been set
+    /// up.
+    pub warnings: Vec<String>,
 }
 
 impl Providers {
@@ -53,46 +57,49 @@ impl Providers {
     /// global meter provider if there is one.
     pub fn from_env(service: &'static str, scraping: Scraping) -> Self {
         let mut providers = Self::default();
-        providers.start_traces(service);
-        providers.start_metrics(service, scraping);
+        // A process that exports nothing has no reason to complain about the resource's variables.
+        let mut resource_warnings = Vec::new();
+        let resource = describe_process(service, &mut resource_warnings);
+        providers.start_traces(&resource);
+        providers.start_metrics(&resource, scraping);
+        if !providers.deliveries.is_empty() {
+            providers.warnings.append(&mut resource_warnings);
+        }
         providers
     }
 
-    fn start_traces(&mut self, service: &'static str) {
-        if !Signal::Traces.is_exported() {
-            return;
-        }
-        match exporters::span_exporter() {
-            Ok(exporter) => {
-                let builder = SdkTracerProvider::builder()
-                    .with_batch_exporter(exporter)
-                    .with_resource(describe_process(service));
-                self.tracer_provider = Some(builder.build());
-            }
-            Err(error) => self.errors.push(error),
+    fn start_traces(&mut self, resource: &Resource) {
+        if let Some(exporter) = self.build(Signal::Traces, ExportSettings::span_exporter) {
+            let builder = SdkTracerProvider::builder()
+                .with_batch_exporter(exporter)
+                .with_resource(resource.clone());
+            self.tracer_provider = Some(builder.build());
         }
     }
 
-    fn start_metrics(&mut self, service: &'static str, scraping: Scraping) {
-        let Some(exporter) = self.build_metric_exporter() else {
-            if scraping == Scraping::Enabled {
-                let builder = meter_provider_builder(service).with_reader(scrape::reader());
+    fn start_metrics(&mut self, resource: &Resource, scraping: Scraping) {
+        // Every reader of a provider gets all of that provider's metrics. The metrics that a scrape
+        // must not get therefore need a second provider, with an exporter of its own.
+        let is_scraped = scraping == Scraping::Enabled;
+        let exporters = self.build(Signal::Metrics, |settings| {
+            let second = if is_scraped { Some(settings.metric_exporter()?) } else { None };
+            Ok((settings.metric_exporter()?, second))
+        });
+        let Some((exporter, second_exporter)) = exporters else {
+            if is_scraped {
+                let builder = meter_provider_builder(resource).with_reader(scrape::reader());
                 self.install_global(builder.build());
             }
             return;
         };
 
-        let mut global_builder = meter_provider_builder(service).with_periodic_exporter(exporter);
+        let mut global_builder = meter_provider_builder(resource).with_periodic_exporter(exporter);
         let mut otlp_only_provider = None;
-        if scraping == Scraping::Enabled {
-            // Every reader of a provider gets all of that provider's metrics. The metrics that a
-            // scrape must not get therefore need a second provider, with an exporter of its own.
-            if let Some(second_exporter) = self.build_metric_exporter() {
-                let provider =
-                    meter_provider_builder(service).with_periodic_exporter(second_exporter).build();
-                self.meter_providers.push(provider.clone());
-                otlp_only_provider = Some(provider);
-            }
+        if let Some(second_exporter) = second_exporter {
+            let provider =
+                meter_provider_builder(resource).with_periodic_exporter(second_exporter).build();
+            self.meter_providers.push(provider.clone());
+            otlp_only_provider = Some(provider);
             global_builder = global_builder.with_reader(scrape::reader());
         }
 
@@ -102,15 +109,24 @@ impl Providers {
         UNSCRAPED_METER.get_or_init(|| unscraped_provider.meter(SCOPE_NAME));
     }
 
-    /// Returns a new exporter of metrics, or `None` if none is wanted or it cannot be built.
-    fn build_metric_exporter(&mut self) -> Option<MetricExporter> {
-        if !Signal::Metrics.is_exported() {
+    /// Makes a signal's exporter with `make`. Returns `None` if none is wanted, or if it cannot be
+    /// made.
+    fn build<E>(
+        &mut self,
+        signal: Signal,
+        make: impl FnOnce(&ExportSettings) -> Result<E, String>,
+    ) -> Option<E> {
+        if !signal.is_exported(&mut self.warnings) {
             return None;
         }
-        match exporters::metric_exporter() {
-            Ok(exporter) => Some(exporter),
+        let settings = ExportSettings::from_env(signal, &mut self.warnings);
+        match settings.and_then(|settings| Ok((make(&settings)?, settings.delivery))) {
+            Ok((exporter, delivery)) => {
+                self.deliveries.push(delivery);
+                Some(exporter)
+            }
             Err(error) => {
-                self.errors.push(error);
+                self.warnings.push(format!("{} are not exported: {error}", signal.noun()));
                 None
             }
         }
@@ -145,31 +161,20 @@ impl Providers {
         }
 
         drop(sender);
-        let _ = receiver.recv_timeout(SHUTDOWN_TIMEOUT);
+        if receiver.recv_timeout(SHUTDOWN_TIMEOUT) == Err(RecvTimeoutError::Timeout)
+            && !self.deliveries.iter().any(|delivery| delivery.is_failing())
+        {
+            tracing::warn!(
+                "the OTLP receiver did not take the last spans and metrics within \
+                 {SHUTDOWN_TIMEOUT:?}: check it, and the OTEL_* variables"
+            );
+        }
     }
-}
-
-/// Returns the attributes that tell a receiver which process its spans and metrics come from.
-fn describe_process(service: &'static str) -> Resource {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let mut builder = Resource::builder().with_attributes([
-        KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
-        KeyValue::new("service.instance.id", format!("{host}:{}", std::process::id())),
-        KeyValue::new("host.name", host),
-    ]);
-    // The SDK reads `OTEL_SERVICE_NAME` itself, and the service name that the user set must not be
-    // overridden.
-    if read_variable("OTEL_SERVICE_NAME").is_none() {
-        builder = builder.with_service_name(service);
-    }
-    builder.build()
 }
 
 /// Returns a builder with the settings that all of ssdrig's meter providers share.
-fn meter_provider_builder(service: &'static str) -> MeterProviderBuilder {
-    SdkMeterProvider::builder()
-        .with_resource(describe_process(service))
-        .with_view(raise_series_limit)
+fn meter_provider_builder(resource: &Resource) -> MeterProviderBuilder {
+    SdkMeterProvider::builder().with_resource(resource.clone()).with_view(raise_series_limit)
 }
 
 /// Lets a metric that grows with the lab have [`MAX_SERIES`] series. Returns `None` for any other

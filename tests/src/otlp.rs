@@ -1,8 +1,12 @@
-//! An OpenTelemetry collector for tests. It receives OTLP over gRPC, and keeps every span and
-//! metric for the test to look at.
+//! An OpenTelemetry collector for tests. It receives OTLP over gRPC and HTTP, with or without TLS,
+//! and keeps every span and metric for the test to look at.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use axum::body::Bytes;
+use axum::http::{HeaderMap, Uri};
+use axum::routing::post;
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::{
     MetricsService, MetricsServiceServer,
 };
@@ -15,13 +19,17 @@ use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTraceServiceRequest, ExportTraceServiceResponse,
 };
+use opentelemetry_proto::tonic::common::v1::any_value::Value as AttributeValue;
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as PointValue;
+use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::Span;
+use prost::Message;
 use tonic::codec::CompressionEncoding::Gzip;
-use tonic::transport::Server;
+use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Server, ServerTlsConfig};
 use tonic::{Request, Response, Status};
 
 use crate::{Home, Process, eventually};
@@ -34,18 +42,47 @@ pub struct OtlpReceiver {
     spans: Arc<Mutex<Vec<Span>>>,
     /// Every export of every metric, oldest first.
     metrics: Arc<Mutex<Vec<Metric>>>,
+    exports: Arc<Mutex<Vec<Export>>>,
+}
+
+/// How one request arrived, and what it said about its sender.
+#[derive(Debug, Clone)]
+pub struct Export {
+    /// Either `traces` or `metrics`.
+    pub signal: &'static str,
+    /// The path of an HTTP request. A gRPC request has none.
+    pub path: Option<String>,
+    pub headers: HeaderMap,
+    /// The attributes of the resource whose values are text.
+    pub resource: BTreeMap<String, String>,
 }
 
 impl OtlpReceiver {
     /// Starts a server on a free port. It runs until the test's process ends.
     pub fn start() -> Self {
+        Self::serve(Server::builder())
+    }
+
+    /// Starts a server that accepts only TLS.
+    pub fn start_with_tls(tls: ServerTlsConfig) -> Self {
+        Self::serve(Server::builder().tls_config(tls).unwrap())
+    }
+
+    fn serve(server: Server) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let incoming =
             runtime.block_on(async { TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap() });
         let receiver =
             Self { address: incoming.local_addr().unwrap().to_string(), ..Self::default() };
 
-        let server = Server::builder()
+        let shared = receiver.clone();
+        let handler = move |uri: Uri, headers: HeaderMap, body: Bytes| async move {
+            shared.receive_http(uri.path(), headers, &body);
+        };
+        let http = axum::Router::new().route("/v1/{*signal}", post(handler));
+        let server = server
+            .accept_http1(true)
+            .add_routes(Routes::from(http))
             .add_service(TraceServiceServer::new(receiver.clone()).accept_compressed(Gzip))
             .add_service(MetricsServiceServer::new(receiver.clone()).accept_compressed(Gzip));
         std::thread::spawn(move || runtime.block_on(server.serve_with_incoming(incoming)));
@@ -65,6 +102,81 @@ impl OtlpReceiver {
     #[track_caller]
     pub fn await_sum(&self, name: &str, expected: i64) {
         eventually(name, || self.latest_sum(name) == Some(expected));
+    }
+
+    /// Waits for an export of `signal`, which is `traces` or `metrics`, and returns the first.
+    #[track_caller]
+    pub fn await_export(&self, signal: &str) -> Export {
+        let find = || self.exports().into_iter().find(|export| export.signal == signal);
+        eventually(signal, || find().is_some());
+        find().unwrap()
+    }
+
+    pub fn exports(&self) -> Vec<Export> {
+        self.exports.lock().unwrap().clone()
+    }
+
+    /// Decodes a request as its content type says. Its path must end with the name of its signal.
+    fn receive_http(&self, path: &str, headers: HeaderMap, body: &[u8]) {
+        let is_json = headers["content-type"] == "application/json";
+        match (path.ends_with("traces"), is_json) {
+            (true, true) => {
+                self.add_spans(serde_json::from_slice(body).unwrap(), Some(path), &headers)
+            }
+            (true, false) => self.add_spans(Message::decode(body).unwrap(), Some(path), &headers),
+            (false, true) => {
+                self.add_metrics(serde_json::from_slice(body).unwrap(), Some(path), &headers)
+            }
+            (false, false) => {
+                self.add_metrics(Message::decode(body).unwrap(), Some(path), &headers)
+            }
+        }
+    }
+
+    fn add_spans(
+        &self,
+        request: ExportTraceServiceRequest,
+        path: Option<&str>,
+        headers: &HeaderMap,
+    ) {
+        for batch in request.resource_spans {
+            let spans = batch.scope_spans.into_iter().flat_map(|scope| scope.spans);
+            self.spans.lock().unwrap().extend(spans);
+            self.add_export("traces", path, headers, batch.resource);
+        }
+    }
+
+    fn add_metrics(
+        &self,
+        request: ExportMetricsServiceRequest,
+        path: Option<&str>,
+        headers: &HeaderMap,
+    ) {
+        for batch in request.resource_metrics {
+            let metrics = batch.scope_metrics.into_iter().flat_map(|scope| scope.metrics);
+            self.metrics.lock().unwrap().extend(metrics);
+            self.add_export("metrics", path, headers, batch.resource);
+        }
+    }
+
+    fn add_export(
+        &self,
+        signal: &'static str,
+        path: Option<&str>,
+        headers: &HeaderMap,
+        sender: Option<Resource>,
+    ) {
+        let mut resource = BTreeMap::new();
+        for attribute in sender.unwrap_or_default().attributes {
+            if let Some(AttributeValue::StringValue(text)) =
+                attribute.value.and_then(|any| any.value)
+            {
+                resource.insert(attribute.key, text);
+            }
+        }
+        let export =
+            Export { signal, path: path.map(str::to_owned), headers: headers.clone(), resource };
+        self.exports.lock().unwrap().push(export);
     }
 
     fn find_trace(&self, names: &[&str]) -> Option<String> {
@@ -115,12 +227,8 @@ impl TraceService for OtlpReceiver {
         &self,
         request: Request<ExportTraceServiceRequest>,
     ) -> Result<Response<ExportTraceServiceResponse>, Status> {
-        let mut spans = self.spans.lock().unwrap();
-        for resource in request.into_inner().resource_spans {
-            for scope in resource.scope_spans {
-                spans.extend(scope.spans);
-            }
-        }
+        let (metadata, _, request) = request.into_parts();
+        self.add_spans(request, None, &metadata.into_headers());
         Ok(Response::new(Default::default()))
     }
 }
@@ -131,12 +239,8 @@ impl MetricsService for OtlpReceiver {
         &self,
         request: Request<ExportMetricsServiceRequest>,
     ) -> Result<Response<ExportMetricsServiceResponse>, Status> {
-        let mut metrics = self.metrics.lock().unwrap();
-        for resource in request.into_inner().resource_metrics {
-            for scope in resource.scope_metrics {
-                metrics.extend(scope.metrics);
-            }
-        }
+        let (metadata, _, request) = request.into_parts();
+        self.add_metrics(request, None, &metadata.into_headers());
         Ok(Response::new(Default::default()))
     }
 }
