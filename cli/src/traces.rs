@@ -9,6 +9,7 @@ use ssdrig_import::trace::{TraceLibrary, TraceReader};
 use ssdrig_model::ids::TraceHash;
 use ssdrig_model::plan::{Plan, PlanSource, SYNTHETIC_TRACES};
 use ssdrig_model::text::Complaint;
+use ssdrig_model::trace_options::TraceOptions;
 use ssdrig_proto::transport::{BATCH_BYTES, Connection};
 use ssdrig_proto::v1;
 
@@ -16,9 +17,9 @@ use crate::exit::Failure;
 use crate::stderr;
 
 /// Opens the trace file at `path`. `name` is what the user wrote for it.
-pub fn open(name: &str, path: &Path) -> Result<TraceReader, Failure> {
+pub fn open(name: &str, path: &Path, options: TraceOptions) -> Result<TraceReader, Failure> {
     match File::open(path) {
-        Ok(file) => TraceReader::new(file).map_err(|complaint| bad_trace(path, complaint)),
+        Ok(file) => TraceReader::new(file, options).map_err(|complaint| bad_trace(path, complaint)),
         // A bare word that names no file is more likely to be a misspelt built-in trace.
         Err(error) if error.kind() == io::ErrorKind::NotFound && !name.contains(['/', '.']) => {
             Err(Complaint::unknown("trace", name, SYNTHETIC_TRACES).into())
@@ -46,7 +47,7 @@ pub fn pack_all(
             continue;
         }
         let path = resolve_path(source, &trace.name);
-        let mut reader = open(&trace.name, &path)?;
+        let mut reader = open(&trace.name, &path, TraceOptions::default())?;
         let hash = match open_library()?.pack(&mut reader) {
             Ok(Ok(hash)) => hash,
             Ok(Err(complaint)) => return Err(bad_trace(&path, complaint)),

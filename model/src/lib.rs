@@ -51,6 +51,7 @@ pub mod steady;
 pub mod task;
 pub mod text;
 pub mod timeline;
+pub mod trace_options;
 pub mod units;
 pub mod validity;
 pub mod verdict;

@@ -254,3 +254,48 @@ fn an_upload_that_is_cut_is_sent_again() {
     assert!(disk_bytes(&home.path("state/traces")) > 100_000);
     assert_eq!(row(&home.json("watch 1"), "replay")["write"]["ios"], 100_000);
 }
+
+/// A write of 8 KiB at 1 MiB and a read of 4 KiB at 2 MiB, in DiskSim's columns but in bytes.
+const TRACE_IN_BYTES: &str = "0.0 0 1048576 8192 0\n2.5 0 2097152 4096 1\n";
+
+#[test]
+fn an_assumed_unit_of_addresses_is_stated_and_a_flag_changes_it() {
+    let home = home!();
+    home.write("t.trace", TRACE_IN_BYTES);
+
+    let assumed = home.json("trace stats t.trace");
+    assert_eq!(assumed["write_bytes"], 8192 * 512);
+    assert_contains(&assumed["remarks"].to_string(), "read as 512-byte sectors");
+
+    let stated = home.json("trace stats t.trace --address-unit bytes --time-unit s");
+    assert_eq!(stated["write_bytes"], 8192);
+    assert_eq!(stated["end_bytes"], 2_097_152 + 4096);
+    assert_eq!(stated["seconds"], 2.5);
+    assert_eq!(stated["remarks"], serde_json::json!([]));
+}
+
+#[test]
+fn an_archive_of_one_trace_is_read_and_an_archive_of_several_is_refused() {
+    let home = home!();
+    fs::create_dir(home.path("day")).unwrap();
+    home.write("day/00.csv", "1538323200,24,8,1,5\n1538323202,80,32,0,5\n");
+    let archive = || {
+        let mut tar = std::process::Command::new("tar");
+        assert!(
+            tar.args(["czf", "t.tgz", "day"])
+                .current_dir(home.path(""))
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+
+    archive();
+    let stats = home.json("trace stats t.tgz");
+    assert_eq!(stats["format"], "tencent");
+    assert_eq!(stats["read_bytes"], 32 * 512);
+
+    home.write("day/01.csv", "1538326800,24,8,1,5\n");
+    archive();
+    home.run("trace stats t.tgz", 2).assert_stderr_has("the archive has several files");
+}

@@ -8,6 +8,7 @@ mod help;
 mod lab;
 mod options;
 mod runs;
+mod trace;
 mod values;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ pub use self::drives::*;
 pub use self::lab::*;
 pub use self::options::*;
 pub use self::runs::*;
+pub use self::trace::*;
 pub use self::values::{DriveAddress, RunName, SideSelector};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SSDRIG_BUILT_FROM"), ")");
@@ -197,17 +199,6 @@ pub enum ImportCommand {
     Fio {
         /// The fio job file to convert.
         jobfile: PathBuf,
-    },
-}
-
-#[derive(Debug, Subcommand)]
-pub enum TraceCommand {
-    /// Summarise a trace's reads and writes, their sizes, and its queue depth.
-    #[command(after_help = "Example: ssdrig trace stats synthetic-2011-heavy")]
-    Stats {
-        /// A built-in trace's name, or a file. The file can be a fio iolog, blkparse's text, MSR
-        /// Cambridge CSV, or DiskSim's or MQSim's ASCII format, and may be gzipped.
-        file: String,
     },
 }
 

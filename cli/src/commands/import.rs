@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 use ssdrig_import::trace::{TraceStats, synthetic};
+use ssdrig_model::trace_options::TraceOptions;
 use ssdrig_report::trace::TraceOrigin;
 
 use crate::exit::{Exit, Failure};
@@ -23,13 +24,14 @@ pub fn fio(path: &Path, output: Output) -> Result<Exit, Failure> {
 }
 
 /// Prints the statistics of a trace. `name` is a built-in trace's name, or a file's path.
-pub fn trace_stats(name: &str, output: Output) -> Result<Exit, Failure> {
+pub fn trace_stats(name: &str, options: TraceOptions, output: Output) -> Result<Exit, Failure> {
     if let Some(requests) = synthetic::generate(&name.to_lowercase()) {
+        options.check_none_for_built_in()?;
         let stats = TraceStats::from_requests(requests.map(Ok::<_, Failure>))?;
         let listing = ssdrig_report::trace::stats(name, TraceOrigin::Synthetic, &stats);
         return output.print_listing(listing);
     }
-    let mut reader = traces::open(name, name.as_ref())?;
+    let mut reader = traces::open(name, name.as_ref(), options)?;
     let stats = TraceStats::from_requests(&mut reader)
         .map_err(|complaint| Failure::usage(format!("{name}: {complaint}")))?;
     let origin = TraceOrigin::File {

@@ -65,7 +65,9 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Models { name: Some(name) } => lists::print_model(&name, output),
         Command::Schema => import::schema(),
         Command::Import(ImportCommand::Fio { jobfile }) => import::fio(&jobfile, output),
-        Command::Trace(TraceCommand::Stats { file }) => import::trace_stats(&file, output),
+        Command::Trace(TraceCommand::Stats(args)) => {
+            import::trace_stats(&args.file, args.options(), output)
+        }
         Command::Completions { shell } => manual::completions(shell, output),
         Command::Man { folder } => manual::man(&folder, output),
     }

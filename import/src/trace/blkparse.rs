@@ -6,23 +6,22 @@
 //!
 //! A request has an event for each stage of the block layer. The `D` events are what the drive was
 //! sent, so those are replayed. A trace that has no `D` events, such as the trace of a logical
-//! volume, is replayed from its `Q` events.
+//! volume, is replayed from its `Q` events. One that has neither is replayed from its `C` events.
 
 use std::collections::VecDeque;
 
 use ssdrig_model::text::Complaint;
+use ssdrig_model::trace_options::{AddressUnit, TimeUnit, TraceFormat};
 
 use super::TraceOp;
-use super::fields::{
-    TimeUnit, first_words, hash_device_name, parse_sectors_as_bytes, parse_time_ns,
-};
-use super::format::{DetectedFormat, LineParser, TraceFormat, UncheckedRequest};
+use super::fields::{first_words, hash_device_name, parse_bytes, parse_time_ns};
+use super::parser::{DetectedFormat, LineParser, UncheckedRequest};
 
 /// The start of each line that blkparse prints before the events.
 const PREAMBLE_PREFIX: &str = "input file";
 
 /// The starts of the lines of statistics that blkparse prints after the events.
-const STATISTICS_PREFIXES: [&str; 14] = [
+const STATISTICS_PREFIXES: [&str; 15] = [
     "cpu",
     "total",
     "reads ",
@@ -37,6 +36,7 @@ const STATISTICS_PREFIXES: [&str; 14] = [
     "throughput",
     "events",
     "skips",
+    "trace started",
 ];
 
 /// A trace can lose events. A request that has been outstanding for longer than this is assumed to
@@ -89,6 +89,8 @@ struct BlkparseParser {
     outstanding: Option<VecDeque<OutstandingRequest>>,
     /// The requests that were requeued. Their second dispatch must not count as another request.
     requeued: Vec<ByteRange>,
+    /// Whether a heading of the statistics has come since the last event.
+    is_in_statistics: bool,
 }
 
 /// Returns a parser if `head`, the first lines of a file, is blkparse's output.
@@ -97,25 +99,36 @@ pub(super) fn detect(head: &[&str]) -> Option<DetectedFormat> {
     parse_action(first_event)?;
 
     let has_action = |action| head.iter().any(|line| parse_action(line) == Some(action));
-    let replayed_action = if has_action(BlockAction::Dispatched) {
-        BlockAction::Dispatched
-    } else {
-        BlockAction::Queued
-    };
-    let outstanding = if has_action(BlockAction::Completed) { Some(VecDeque::new()) } else { None };
+    let preferred = [BlockAction::Dispatched, BlockAction::Queued, BlockAction::Completed];
+    let replayed_action =
+        preferred.into_iter().find(|action| has_action(*action)).unwrap_or(BlockAction::Queued);
+    let knows_depth =
+        replayed_action != BlockAction::Completed && has_action(BlockAction::Completed);
+    let outstanding = if knows_depth { Some(VecDeque::new()) } else { None };
 
-    let parser = BlkparseParser { replayed_action, outstanding, requeued: Vec::new() };
+    let parser = BlkparseParser {
+        replayed_action,
+        outstanding,
+        requeued: Vec::new(),
+        is_in_statistics: false,
+    };
     Some(DetectedFormat { format: TraceFormat::Blkparse, parser: Box::new(parser) })
 }
 
 impl LineParser for BlkparseParser {
     fn parse(&mut self, line: &str) -> Result<Option<UncheckedRequest>, Complaint> {
         let Some(action) = parse_action(line) else {
-            if is_preamble_or_statistics(line) {
+            // A heading of the statistics ends with its device, as `CPU0 (8,0):` does. Versions of
+            // blkparse differ in the lines that follow it, but none of them starts with a number.
+            let is_heading = line.trim_end_matches(':').ends_with(')');
+            self.is_in_statistics |= is_heading;
+            let is_statistic = self.is_in_statistics && line.starts_with(char::is_alphabetic);
+            if is_heading || is_statistic || is_known_preamble_or_statistic(line) {
                 return Ok(None);
             }
             return Err(Complaint::new("this line is not in blkparse's format"));
         };
+        self.is_in_statistics = false;
 
         if action == self.replayed_action {
             return self.parse_request(line);
@@ -126,6 +139,13 @@ impl LineParser for BlkparseParser {
             self.record_requeue(&parse_event(line)?);
         }
         Ok(None)
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        if self.replayed_action != BlockAction::Completed {
+            return Vec::new();
+        }
+        vec!["the trace has only completions, so each request is due when it completed".to_owned()]
     }
 }
 
@@ -206,11 +226,8 @@ fn parse_action(line: &str) -> Option<BlockAction> {
     })
 }
 
-fn is_preamble_or_statistics(line: &str) -> bool {
-    // A heading of the statistics ends with its device, as `CPU0 (8,0):` does.
-    let is_heading = line.trim_end_matches(':').ends_with(')');
-    is_heading
-        || line.starts_with(PREAMBLE_PREFIX)
+fn is_known_preamble_or_statistic(line: &str) -> bool {
+    line.starts_with(PREAMBLE_PREFIX)
         || STATISTICS_PREFIXES.iter().any(|prefix| line.starts_with(prefix))
 }
 
@@ -224,8 +241,8 @@ fn parse_event(line: &str) -> Result<BlockEvent<'_>, Complaint> {
 
     let range = match (sector, plus, count) {
         (Some(sector), Some("+"), Some(count)) => {
-            let offset = parse_sectors_as_bytes(sector, "a sector")?;
-            let bytes = parse_sectors_as_bytes(count, "a count")?;
+            let offset = parse_bytes(sector, AddressUnit::SECTORS, "a sector")?;
+            let bytes = parse_bytes(count, AddressUnit::SECTORS, "a count")?;
             if bytes > 0 { Some(ByteRange { offset, bytes }) } else { None }
         }
         // A flush or a pass-through command has no sectors, but its line still ends in `[PROGRAM]`.

@@ -4,15 +4,15 @@
 use std::time::Duration;
 
 use ssdrig_model::text::Complaint;
+use ssdrig_model::trace_options::TRACE_SECTOR_BYTES;
 use ssdrig_model::units::{GIB, MIB, format_size};
 
-use super::fields::SECTOR_BYTES;
-use super::format::UncheckedRequest;
 use super::lines::TraceLine;
+use super::parser::UncheckedRequest;
 use super::{TraceOp, TraceRequest};
 
 const MAX_REQUESTS: u64 = 4_000_000_000;
-const MAX_TRANSFER_BYTES: u64 = 64 * MIB;
+pub(super) const MAX_TRANSFER_BYTES: u64 = 64 * MIB;
 const MAX_TRIM_BYTES: u64 = 1024 * GIB;
 
 /// A TRIM that is longer than this is split into pieces of this size, so that each length fits in
@@ -73,7 +73,7 @@ impl RequestChecker {
         self.check_not_truncated(&request, line)?;
 
         self.accepted_count += 1;
-        self.has_partial_sectors |= !request.bytes.is_multiple_of(SECTOR_BYTES);
+        self.has_partial_sectors |= !request.bytes.is_multiple_of(TRACE_SECTOR_BYTES);
         self.out_of_order_count += u64::from(request.at_ns < self.latest_ns);
         self.first_ns = Some(first_ns);
         self.latest_ns = self.latest_ns.max(request.at_ns);
@@ -155,7 +155,7 @@ impl RequestChecker {
         let others_are_whole_sectors = self.accepted_count > 0 && !self.has_partial_sectors;
         if line.lacks_line_ending
             && others_are_whole_sectors
-            && !request.bytes.is_multiple_of(SECTOR_BYTES)
+            && !request.bytes.is_multiple_of(TRACE_SECTOR_BYTES)
         {
             return Err(Complaint::new(format!(
                 "this request has {} bytes, although every other request is whole sectors",

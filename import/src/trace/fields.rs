@@ -1,39 +1,7 @@
 //! Parses the kinds of field that several trace formats have in common.
 
 use ssdrig_model::text::Complaint;
-
-/// Trace formats count in sectors of this size, whatever the drive's own sector size is.
-pub(super) const SECTOR_BYTES: u64 = 512;
-
-/// A unit in which a trace gives its times.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum TimeUnit {
-    Nanoseconds,
-    Microseconds,
-    Milliseconds,
-    Seconds,
-}
-
-impl TimeUnit {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Nanoseconds => "nanoseconds",
-            Self::Microseconds => "microseconds",
-            Self::Milliseconds => "milliseconds",
-            Self::Seconds => "seconds",
-        }
-    }
-
-    /// Returns the number of decimal places that a time in this unit needs to show nanoseconds.
-    fn decimal_places(self) -> usize {
-        match self {
-            Self::Nanoseconds => 0,
-            Self::Microseconds => 3,
-            Self::Milliseconds => 6,
-            Self::Seconds => 9,
-        }
-    }
-}
+use ssdrig_model::trace_options::{AddressUnit, TimeUnit};
 
 /// Returns the first `N` of the `words`, padded with `None` if there are fewer.
 pub(super) fn first_words<'a, const N: usize>(
@@ -56,14 +24,24 @@ pub(super) fn hash_device_name<'a>(words: impl IntoIterator<Item = &'a str>) -> 
 
 /// Parses a whole number. `field` names the number in an error, as in "an offset".
 pub(super) fn parse_number(text: &str, field: &str) -> Result<u64, Complaint> {
-    text.parse()
-        .map_err(|_| Complaint::new(format!("`{text}` is not a whole number, as {field} must be")))
+    text.parse().map_err(|_| {
+        explain_bad_number(text, format!("`{text}` is not a whole number, as {field} must be"))
+    })
 }
 
-/// Parses a number of sectors, and returns it in bytes. `field` names the number in an error.
-pub(super) fn parse_sectors_as_bytes(text: &str, field: &str) -> Result<u64, Complaint> {
+/// Complains about `text` with the given `cause`, unless a spreadsheet is plainly to blame.
+fn explain_bad_number(text: &str, cause: String) -> Complaint {
+    if text.contains("e+") {
+        return Complaint::new(format!("a spreadsheet has rounded a number to `{text}`"))
+            .help("use the file as it was published");
+    }
+    Complaint::new(cause)
+}
+
+/// Parses a number of `unit`s, and returns it in bytes. `field` names the number in an error.
+pub(super) fn parse_bytes(text: &str, unit: AddressUnit, field: &str) -> Result<u64, Complaint> {
     parse_number(text, field)?
-        .checked_mul(SECTOR_BYTES)
+        .checked_mul(unit.0)
         .ok_or_else(|| Complaint::new(format!("`{text}` is too large for {field}")))
 }
 
@@ -71,7 +49,7 @@ pub(super) fn parse_sectors_as_bytes(text: &str, field: &str) -> Result<u64, Com
 pub(super) fn parse_time_ns(text: &str, unit: TimeUnit) -> Result<u128, Complaint> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(Complaint::new(format!("`{text}` is not a time")));
+        return Err(explain_bad_number(text, format!("`{text}` is not a time")));
     }
 
     let mut time_ns = u128::from(parse_number(whole, "a time")?);

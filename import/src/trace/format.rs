@@ -1,89 +1,20 @@
-//! The trace formats that ssdrig reads, the interface of their parsers, and how a file's format is
-//! detected.
+//! Detects a trace file's format from its first lines.
 
 use ssdrig_model::text::{Complaint, printable};
+use ssdrig_model::trace_options::{TraceFormat, TraceOptions};
 
-use super::fields::TimeUnit;
 use super::lines::TraceLine;
-use super::{TraceOp, blkparse, disksim, iolog, msr};
+use super::parser::DetectedFormat;
+use super::{blkparse, columns, iolog};
 
 /// The most characters of an unrecognised line that an error quotes.
 const MAX_QUOTED_CHARS: usize = 60;
 
-/// The format of a trace file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TraceFormat {
-    /// Version 2 of fio's iolog, which has no timestamps.
-    Iolog2,
-    /// Version 3 of fio's iolog, which has a timestamp on each line.
-    Iolog3,
-    /// The default text output of blkparse.
-    Blkparse,
-    /// The CSV format of the MSR Cambridge traces.
-    Msr,
-    /// DiskSim's ASCII format, whose times are in milliseconds unless the file states a unit.
-    DiskSim,
-    /// DiskSim's ASCII format as MQSim uses it, with times in nanoseconds.
-    MqSim,
-}
-
-impl TraceFormat {
-    /// Returns the name by which `ssdrig trace stats` shows the format.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Iolog2 => "fio-iolog-2",
-            Self::Iolog3 => "fio-iolog-3",
-            Self::Blkparse => "blkparse",
-            Self::Msr => "msr-cambridge",
-            Self::DiskSim => "disksim",
-            Self::MqSim => "mqsim",
-        }
-    }
-}
-
-/// A request as a line of the file gives it, before it has been checked against any limit.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct UncheckedRequest {
-    /// The request's time by the trace's own clock, which need not start at 0.
-    pub at_ns: u128,
-    /// A number that identifies the request's device or file, such as a hash of its name.
-    pub device_id: u64,
-    pub op: TraceOp,
-    /// The request's address in bytes.
-    pub offset: u64,
-    pub bytes: u64,
-    /// The number of outstanding requests, including this one, if the trace records completions.
-    pub depth: Option<usize>,
-}
-
-/// Parses the lines of one trace file.
-///
-/// The reader offers each line that is not blank to [`is_comment`](Self::is_comment), in order from
-/// the top of the file, and passes the line to [`parse`](Self::parse) unless it is a comment. Every
-/// line is trimmed and in lower case.
-pub(super) trait LineParser {
-    /// Returns the line's request, or `None` if the line is valid but is not a request. A line that
-    /// does not belong in the format is an error.
-    fn parse(&mut self, line: &str) -> Result<Option<UncheckedRequest>, Complaint>;
-
-    fn is_comment(&self, line: &str) -> bool {
-        line.starts_with('#')
-    }
-
-    /// Returns the unit in which the parser reads times, if it had to guess that unit.
-    fn assumed_unit(&self) -> Option<TimeUnit> {
-        None
-    }
-}
-
-/// A file's format, and a parser that is ready for the file's first line.
-pub(super) struct DetectedFormat {
-    pub format: TraceFormat,
-    pub parser: Box<dyn LineParser + Send>,
-}
-
-/// Detects the format of a file from its first lines.
-pub(super) fn detect(first_lines: &[TraceLine]) -> Result<DetectedFormat, Complaint> {
+/// Detects the format of a file from its first lines, unless the `options` state it.
+pub(super) fn detect(
+    first_lines: &[TraceLine],
+    options: TraceOptions,
+) -> Result<DetectedFormat, Complaint> {
     let mut comments = Vec::new();
     let mut head = Vec::new();
     for line in first_lines {
@@ -97,22 +28,30 @@ pub(super) fn detect(first_lines: &[TraceLine]) -> Result<DetectedFormat, Compla
         return Err(Complaint::new("the trace is empty"));
     };
 
-    iolog::detect(&head)
-        .or_else(|| blkparse::detect(&head))
-        .or_else(|| msr::detect(&head))
-        .or_else(|| disksim::detect(&head, &comments))
-        .ok_or_else(|| unknown_format(first_line))
+    let is_allowed = |found: &DetectedFormat| options.format.is_none_or(|f| f == found.format);
+    if let Some(found) = iolog::detect(&head).or_else(|| blkparse::detect(&head)).filter(is_allowed)
+    {
+        if options.address_unit.is_some() || options.time_unit.is_some() {
+            let name = found.format.name();
+            return Err(Complaint::new(format!("the format {name} has fixed units"))
+                .help("leave out the unit of addresses and the unit of time"));
+        }
+        return Ok(found);
+    }
+    columns::detect(&head, &comments, options)?
+        .ok_or_else(|| unknown_format(first_line, options.format))
 }
 
-fn unknown_format(first_line: &TraceLine) -> Complaint {
+fn unknown_format(first_line: &TraceLine, stated: Option<TraceFormat>) -> Complaint {
     let quoted: String = first_line.text.chars().take(MAX_QUOTED_CHARS).collect();
-    Complaint::new(format!(
-        "line {}: `{}` is in no format that ssdrig knows",
-        first_line.number,
-        printable(&quoted)
+    let line = format!("line {}: `{}`", first_line.number, printable(&quoted));
+    if let Some(format) = stated {
+        return Complaint::new(format!("{line} is not in the format {}", format.name()))
+            .help("leave the format out, and ssdrig will detect it");
+    }
+    let names = TraceFormat::NAMES.map(|(name, _)| name).join(", ");
+    Complaint::new(format!("{line} is in no format that ssdrig knows")).help(format!(
+        "the formats are {names}. If the columns are one of these with another separator, name it \
+         with --format, or with trace_format in a replay step"
     ))
-    .help(
-        "use a fio iolog of version 2 or 3, blkparse's text, MSR Cambridge CSV, or DiskSim's or \
-         MQSim's ASCII",
-    )
 }

@@ -6,10 +6,11 @@
 //! ```
 
 use ssdrig_model::text::Complaint;
+use ssdrig_model::trace_options::TraceFormat;
 
 use super::TraceOp;
 use super::fields::{first_words, hash_device_name, parse_number};
-use super::format::{DetectedFormat, LineParser, TraceFormat, UncheckedRequest};
+use super::parser::{DetectedFormat, LineParser, UncheckedRequest};
 
 /// fio ignores a `wait` that is shorter than this.
 const MIN_WAIT_US: u64 = 100;

@@ -1,21 +1,28 @@
-//! Reads the lines of a trace file, which may be gzipped, may be UTF-8 or UTF-16, and may end its
-//! lines with LF, CR LF or CR.
+//! Reads the lines of a trace file, which may be compressed, may be UTF-8 or UTF-16, and may end
+//! its lines with LF, CR LF or CR.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::mem;
 
-use flate2::bufread::MultiGzDecoder;
 use ssdrig_model::text::{Complaint, utf8_reader};
+use ssdrig_model::units::{MIB, format_size};
+
+use super::unpack::unpack;
 
 const MAX_LINE_BYTES: usize = 8192;
 const BUFFER_BYTES: usize = 64 << 10;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// The most text that can come between two requests. A tiny compressed file can hold hours' worth
+/// of blank lines or comments.
+const MAX_BYTES_WITHOUT_REQUEST: u64 = 64 * MIB;
 
 /// Reads the lines of a file one at a time, and skips the blank ones.
 pub(super) struct LineReader {
     /// The file's text, decompressed and in UTF-8.
     source: BufReader<Box<dyn Read + Send>>,
     line_number: u64,
+    /// The text that has been read since the last line that was a request.
+    pub bytes_without_request: u64,
     /// Whether the last line ended with CR. An LF that comes next is part of the same line ending.
     is_after_cr: bool,
 }
@@ -40,20 +47,13 @@ enum LineEnd {
 
 impl LineReader {
     pub fn new(source: impl Read + Send + 'static) -> Result<Self, Complaint> {
-        let mut source = BufReader::with_capacity(BUFFER_BYTES, source);
-        let first_bytes = source.fill_buf().map_err(|error| Complaint::new(error.to_string()))?;
-        let decompressed: Box<dyn Read + Send> = if first_bytes.starts_with(&GZIP_MAGIC) {
-            Box::new(MultiGzDecoder::new(source))
-        } else {
-            Box::new(source)
-        };
-
-        let text = utf8_reader(BufReader::new(decompressed)).map_err(|error| {
-            Complaint::new(format!("the file is damaged or cut short: {error}"))
-        })?;
+        let text = unpack(Box::new(source))
+            .and_then(|unpacked| utf8_reader(BufReader::new(unpacked)))
+            .map_err(|error| Complaint::new(explain(&error)))?;
         Ok(Self {
             source: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)),
             line_number: 0,
+            bytes_without_request: 0,
             is_after_cr: false,
         })
     }
@@ -65,7 +65,17 @@ impl LineReader {
         loop {
             bytes.clear();
             self.line_number += 1;
-            let end = self.read_raw_line(&mut bytes).map_err(|error| self.describe(&error))?;
+            let end = self
+                .read_raw_line(&mut bytes)
+                .map_err(|cause| Complaint::new(format!("line {}: {cause}", self.line_number)))?;
+            self.bytes_without_request += bytes.len() as u64 + 1;
+            if self.bytes_without_request > MAX_BYTES_WITHOUT_REQUEST {
+                return Err(Complaint::new(format!(
+                    "line {}: there has been no request in the last {} of the trace",
+                    self.line_number,
+                    format_size(MAX_BYTES_WITHOUT_REQUEST)
+                )));
+            }
             trim_in_place(&mut bytes);
 
             if !bytes.is_empty() {
@@ -85,14 +95,17 @@ impl LineReader {
     }
 
     /// Appends the next line to `bytes`, without its line ending.
-    fn read_raw_line(&mut self, bytes: &mut Vec<u8>) -> io::Result<LineEnd> {
-        if mem::take(&mut self.is_after_cr) && self.source.fill_buf()?.starts_with(b"\n") {
+    fn read_raw_line(&mut self, bytes: &mut Vec<u8>) -> Result<LineEnd, String> {
+        let explain = |error| explain(&error);
+        if mem::take(&mut self.is_after_cr)
+            && self.source.fill_buf().map_err(explain)?.starts_with(b"\n")
+        {
             self.source.consume(1);
         }
 
         // A line can span several fills of the buffer.
         loop {
-            let buffer = self.source.fill_buf()?;
+            let buffer = self.source.fill_buf().map_err(explain)?;
             if buffer.is_empty() {
                 return Ok(LineEnd::EndOfFile);
             }
@@ -104,13 +117,14 @@ impl LineReader {
             bytes.extend_from_slice(&buffer[..text_length]);
 
             if terminator == Some(b'\0') {
-                return Err(io::Error::other(
-                    "the file is not text; if it is an archive, unpack it, and if it is a binary \
-                     trace, convert it with blkparse",
-                ));
+                return Err(
+                    "the file is not text; if it is an archive, unpack it, and if it is a \
+                            binary trace, convert it with blkparse"
+                        .to_owned(),
+                );
             }
             if bytes.len() > MAX_LINE_BYTES {
-                return Err(io::Error::other(format!("a line is at most {MAX_LINE_BYTES} bytes")));
+                return Err(format!("a line is at most {MAX_LINE_BYTES} bytes"));
             }
 
             if let Some(terminator) = terminator {
@@ -121,13 +135,14 @@ impl LineReader {
             self.source.consume(text_length);
         }
     }
+}
 
-    /// Turns an error in reading the current line into a complaint that gives the line's number.
-    fn describe(&self, error: &io::Error) -> Complaint {
-        if error.kind() == io::ErrorKind::UnexpectedEof {
-            return Complaint::new(format!("line {}: the file is cut short", self.line_number));
-        }
-        Complaint::new(format!("line {}: {error}", self.line_number))
+/// Words an error in reading or unpacking the file.
+fn explain(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => "the file is cut short".to_owned(),
+        _ if error.raw_os_error().is_some() => error.to_string(),
+        _ => format!("the file cannot be unpacked: {error}"),
     }
 }
 

@@ -7,20 +7,22 @@
 
 mod blkparse;
 mod checker;
-mod disksim;
+mod columns;
 mod fields;
 mod format;
 mod iolog;
+mod layouts;
 mod library;
 mod lines;
-mod msr;
+mod parser;
 mod reader;
 mod stats;
 pub mod synthetic;
+mod table;
 #[cfg(test)]
 mod tests;
+mod unpack;
 
-pub use format::TraceFormat;
 pub use library::{PackedTraceWriter, TraceLibrary, TraceRequests};
 pub use reader::TraceReader;
 pub use stats::TraceStats;

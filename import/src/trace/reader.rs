@@ -4,12 +4,13 @@ use std::io::Read;
 use std::{fmt, mem, vec};
 
 use ssdrig_model::text::{Complaint, printable};
-use ssdrig_model::units::rough_duration;
+use ssdrig_model::trace_options::{TraceFormat, TraceOptions};
 
 use super::TraceRequest;
 use super::checker::RequestChecker;
-use super::format::{self, DetectedFormat, LineParser, TraceFormat};
+use super::format;
 use super::lines::{LineReader, TraceLine};
+use super::parser::{DetectedFormat, LineParser};
 
 /// The number of lines from which a file's format is detected.
 const DETECTION_LINES: usize = 4096;
@@ -34,8 +35,11 @@ pub struct TraceReader {
 }
 
 impl TraceReader {
-    /// Starts to read a trace file, and detects its format.
-    pub fn new(source: impl Read + Send + 'static) -> Result<Self, Complaint> {
+    /// Starts to read a trace file, and detects whatever the `options` do not state.
+    pub fn new(
+        source: impl Read + Send + 'static,
+        options: TraceOptions,
+    ) -> Result<Self, Complaint> {
         let mut line_reader = LineReader::new(source)?;
         let mut first_lines = Vec::new();
         let mut line = TraceLine::default();
@@ -43,7 +47,7 @@ impl TraceReader {
             first_lines.push(mem::take(&mut line));
         }
 
-        let DetectedFormat { format, parser } = format::detect(&first_lines)?;
+        let DetectedFormat { format, parser } = format::detect(&first_lines, options)?;
         Ok(Self {
             format,
             other_lines: 0,
@@ -55,18 +59,17 @@ impl TraceReader {
         })
     }
 
+    /// Describes each guess about the trace's format or units, and how to overrule it. Call this
+    /// after the last request has been read.
+    pub fn assumptions(&self) -> Vec<String> {
+        self.parser.assumptions(self.checker.trace_length())
+    }
+
     /// Describes each guess or adjustment that was made in reading the trace. Each remark is worded
     /// to fit inside a longer message. Call this after the last request has been read.
     pub fn remarks(&self) -> Vec<String> {
-        let mut remarks = Vec::new();
-        if let Some(unit) = self.parser.assumed_unit() {
-            remarks.push(format!(
-                "the trace's times were read as {}, which makes it {} long; if that is wrong, \
-                 start the file with a line such as `# unit: us`",
-                unit.name(),
-                rough_duration(self.checker.trace_length())
-            ));
-        }
+        let mut remarks = self.assumptions();
+        remarks.extend(self.parser.remarks());
         if self.checker.has_several_devices {
             remarks.push(
                 "the trace has requests for several devices or files, and ssdrig treats them all \
@@ -91,7 +94,10 @@ impl TraceReader {
 
         while self.advance_line()? {
             match self.parse_current_line() {
-                Ok(Some(request)) => return Ok(Some(request)),
+                Ok(Some(request)) => {
+                    self.line_reader.bytes_without_request = 0;
+                    return Ok(Some(request));
+                }
                 Ok(None) => self.other_lines += 1,
                 Err(complaint) => return Err(self.add_line_number(complaint)),
             }
@@ -99,7 +105,7 @@ impl TraceReader {
 
         if self.checker.accepted_count == 0 {
             return Err(Complaint::new("the trace has no requests")
-                .help("if it is blkparse's output, it needs D or Q events"));
+                .help("if it is blkparse's output, it needs D, Q or C events"));
         }
         Ok(None)
     }

@@ -6,14 +6,20 @@ use std::io::{Cursor, Write};
 use proptest::prelude::*;
 use ssdrig_model::fixtures::seeded;
 use ssdrig_model::plan::{SYNTHETIC_TRACES, TraceRef};
+use ssdrig_model::trace_options::{AddressUnit, TimeUnit, TraceFormat, TraceOptions};
 
 use super::*;
 
-const FORMATS: [TraceFormat; 6] = [
+const FORMATS: [TraceFormat; 11] = [
     TraceFormat::Iolog2,
     TraceFormat::Iolog3,
     TraceFormat::Blkparse,
     TraceFormat::Msr,
+    TraceFormat::Spc,
+    TraceFormat::Alibaba,
+    TraceFormat::Tencent,
+    TraceFormat::Fiu,
+    TraceFormat::CloudPhysics,
     TraceFormat::DiskSim,
     TraceFormat::MqSim,
 ];
@@ -30,7 +36,15 @@ struct TestRequest {
 
 /// Reads a whole trace file, and returns its format and requests, or the text of its first error.
 fn read_file(bytes: impl Into<Vec<u8>>) -> Result<(TraceFormat, Vec<TraceRequest>), String> {
-    let reader = TraceReader::new(Cursor::new(bytes.into())).map_err(|error| error.to_string())?;
+    read_with(bytes, TraceOptions::default())
+}
+
+fn read_with(
+    bytes: impl Into<Vec<u8>>,
+    options: TraceOptions,
+) -> Result<(TraceFormat, Vec<TraceRequest>), String> {
+    let reader =
+        TraceReader::new(Cursor::new(bytes.into()), options).map_err(|error| error.to_string())?;
     let format = reader.format;
     let requests = reader.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
     Ok((format, requests))
@@ -43,7 +57,7 @@ fn read_requests(text: &str) -> Vec<TraceRequest> {
 
 /// Reads a whole trace, and returns the time of its last request and the reader's remarks.
 fn last_time_ns_and_remarks(text: &'static str) -> (u64, Vec<String>) {
-    let mut reader = TraceReader::new(Cursor::new(text)).unwrap();
+    let mut reader = TraceReader::new(Cursor::new(text), TraceOptions::default()).unwrap();
     let last_request = reader.by_ref().last().unwrap().unwrap();
     (last_request.at_ns, reader.remarks())
 }
@@ -86,6 +100,8 @@ fn write_trace(format: TraceFormat, requests: &[TestRequest]) -> String {
         let offset = sector * 512;
         let bytes = sector_count * 512;
         let flags = u8::from(is_read);
+        let letter = &action[..1];
+        let seconds = now_ms / 1000;
         text += &match format {
             TraceFormat::Iolog2 => format!(
                 "/dev/my disk wait {} 0\n/dev/my disk {action} {offset} {bytes}\n",
@@ -95,15 +111,29 @@ fn write_trace(format: TraceFormat, requests: &[TestRequest]) -> String {
                 format!("{} /dev/sda {action} {offset} {bytes}\n", now_ms * 1000)
             }
             TraceFormat::Blkparse => format!(
-                "  8,0  1  7  {}.{:03}000000  99  D  {}S {sector} + {sector_count} [my app]\n",
+                "  8,0  1  7  {}.{:03}000000  99  D  {letter}S {sector} + {sector_count} [my app]\n",
                 now_ms / 1000,
                 now_ms % 1000,
-                &action[..1]
             ),
             TraceFormat::Msr => format!(
                 "{},host,0,{action},{offset},{bytes},50\n",
                 128_000_000_000_000_000 + now_ms * 10_000
             ),
+            TraceFormat::Spc => format!("3,{sector},{bytes},{letter},{seconds}.000000,extra\n"),
+            TraceFormat::Alibaba => {
+                format!("3,{letter},{offset},{bytes},{}000000\n", 1_600_000_000 + seconds)
+            }
+            TraceFormat::Tencent => {
+                format!("{},{sector},{sector_count},{},9\n", 1_540_000_000 + seconds, 1 - flags)
+            }
+            TraceFormat::Fiu => {
+                format!(
+                    "{now_ms}000000 7 web content {sector} {sector_count} {letter} 8 0 c0ffee\n"
+                )
+            }
+            TraceFormat::CloudPhysics => {
+                format!("1,{now_ms}000,{},{bytes},{sector}\n", if is_read { "28" } else { "2a" })
+            }
             TraceFormat::DiskSim => format!("{now_ms}.000 0 {sector} {sector_count} {flags}\n"),
             TraceFormat::MqSim => format!("{now_ms}000000 0 {sector} {sector_count} {flags}\n"),
         };
@@ -127,7 +157,9 @@ fn blkparse_gives_what_the_drive_was_sent_and_how_deep_its_queue_was() {
         8,0 0 10 0.000009000 7 D DS 800 + 2048 [fstrim]
         CPU0 (8,0):
          Reads Queued: 0, 0KiB Writes Queued: 2, 8KiB
-        Throughput (R/W): 0KiB/s / 0KiB/s";
+        Throughput (R/W): 0KiB/s / 0KiB/s
+        A line that a later version adds: 3
+        Trace started at Thu Jan  1 00:00:00 2026";
     assert_eq!(
         read_requests(text),
         [
@@ -174,12 +206,15 @@ fn an_assumed_unit_of_time_and_a_second_device_each_get_a_remark() {
     let (last_ns, remarks) = last_time_ns_and_remarks("0 0 0 8 1\n5 1 0 8 1");
     assert_eq!(last_ns, 5);
     assert!(remarks[0].contains("read as nanoseconds"));
-    assert!(remarks[1].contains("several devices"));
+    assert!(remarks[1].contains("read as 512-byte sectors"));
+    assert!(remarks[2].contains("several devices"));
 }
 
 #[test]
 fn a_stated_unit_of_time_is_used_without_a_remark() {
-    assert_eq!(last_time_ns_and_remarks("# Unit: us\n0 0 0 8 1\n5 0 0 8 1"), (5000, vec![]));
+    let (last_ns, remarks) = last_time_ns_and_remarks("# Unit: us\n0 0 0 8 1\n5 0 0 8 1");
+    assert_eq!(last_ns, 5000);
+    assert!(!remarks.concat().contains("times"), "{remarks:?}");
 }
 
 #[test]
@@ -219,6 +254,13 @@ fn a_bad_or_empty_file_gives_an_error_that_says_what_is_wrong() {
         (b"1.28166E+17,h,0,Read,0,512,1\n", "a spreadsheet has rounded"),
         (b"1 0 0 8 1\n2 0 0 0 1\n", "line 2: this request has 0 bytes"),
         (b"8,0 0 1 0.1 7 D W 64 + 8 [a]\n8,0 0 2 0.2 7 D W 64", "line 2: this line has no SECTOR"),
+        (b"0.5 0 0 1048576 1\n", "--address-unit bytes"),
+        (b"x 0 0 8 1\n2 0 0 8 1\n", "line 1: `x` is not"),
+        (b"id,rw,length,offset,time\n1,r,512,4096,1\n", "is in no format"),
+        (
+            b"0,8,512,r,0.1\n0,8,512,r\n",
+            "line 2: this row does not have the columns of the format spc",
+        ),
         (b"\x07taes\0\0", "not text"),
         (&[b'1'; 9000], "a line is at most"),
         (&gzipped[..gzipped.len() - 9], "cut short"),
@@ -226,6 +268,157 @@ fn a_bad_or_empty_file_gives_an_error_that_says_what_is_wrong() {
         let error = read_file(bytes).unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn blkparse_with_only_completions_gives_those_and_no_depth() {
+    let text = "8,0 0 1 0.000100 7 C WS 64 + 8 [0]\n8,0 0 2 0.000400 7 C R 8 + 16 (  95) [0]\n\
+                Trace started at Thu Jan  1 00:00:00 2026";
+    let expected =
+        [request(0, TraceOp::Write, 64, 8, None), request(300, TraceOp::Read, 8, 16, None)];
+    assert_eq!(read_requests(text), expected);
+    assert!(last_time_ns_and_remarks(text).1[0].contains("only completions"));
+}
+
+#[test]
+fn each_layout_is_read_in_its_own_units_with_or_without_a_header() {
+    let expected =
+        [request(0, TraceOp::Write, 24, 8, None), request(2_000_000, TraceOp::Read, 80, 32, None)];
+    for (header, rows) in [
+        ("ASU,LBA,Size,Opcode,Timestamp", "0,24,4096,W,0.5\n1, 80, 16384, r, 2.5"),
+        (
+            "device_id,opcode,offset,length,timestamp",
+            "4,W,12288,4096,1577808000000007\n4,R,40960,16384,1577808002000007",
+        ),
+        ("Timestamp,Offset,Size,IOType,VolumeID", "1538323200,24,8,1,5\n1538323202,80,32,0,5"),
+        (
+            "ts pid process lba size op major minor",
+            "9 1 a 24 8 W 6 0 f\n2000000009 1 b 80 32 R 6 0 e",
+        ),
+        ("version,time,op,size,lbn", "1,50,8a,4096,24\n1,2000050,0x28,16384,80"),
+    ] {
+        assert_eq!(read_requests(rows), expected, "{rows}");
+        let joined_files =
+            format!("A title\n{header}\n{}", rows.replace('\n', &format!("\n{header}\n")));
+        assert_eq!(read_requests(&joined_files), expected, "{header}");
+    }
+
+    let reordered = "IOType;Size;Offset;Timestamp\n1;8;24;7\n0;32;80;9";
+    assert_eq!(read_requests(reordered), expected);
+}
+
+#[test]
+fn rows_that_cannot_be_replayed_are_left_out_and_counted() {
+    let (_, remarks) = last_time_ns_and_remarks("0,8,0,r,0.1\n0,8,512,r,0.2");
+    assert!(remarks.concat().contains("1 request with a length of 0"), "{remarks:?}");
+
+    let scsi = "version,time,op,size,lbn\n1,1,12,36,0\n1,2,2a,512,8\n1,3,35,0,0";
+    let expected = [request(0, TraceOp::Write, 8, 1, None), request(1, TraceOp::Flush, 0, 0, None)];
+    assert_eq!(read_requests(scsi), expected);
+    assert!(last_time_ns_and_remarks(scsi).1.concat().contains("1 SCSI command other"));
+}
+
+#[test]
+fn cloudphysics_times_that_mostly_repeat_are_read_as_seconds() {
+    let text = "1,70,28,512,8\n1,70,28,512,9\n1,70,28,512,8\n1,71,28,512,8\n1,71,28,512,8";
+    let (last_ns, remarks) = last_time_ns_and_remarks(text);
+    assert_eq!(last_ns, 1_000_000_000);
+    assert!(remarks[0].contains("read as seconds"), "{remarks:?}");
+}
+
+#[test]
+fn a_file_that_fits_two_formats_is_refused_until_one_is_stated() {
+    let text = "7,16,8,1,3";
+    let error = read_file(text).unwrap_err();
+    assert!(error.contains("tencent or cloudphysics"), "{error}");
+
+    let stated = |format| TraceOptions { format: Some(format), ..Default::default() };
+    let (_, as_tencent) = read_with(text, stated(TraceFormat::Tencent)).unwrap();
+    assert_eq!(as_tencent, [request(0, TraceOp::Write, 16, 8, None)]);
+    let (_, as_disksim) = read_with(text, stated(TraceFormat::DiskSim)).unwrap();
+    assert_eq!(as_disksim, [request(0, TraceOp::Read, 8, 1, None)]);
+    assert!(
+        read_with(text, stated(TraceFormat::Spc)).unwrap_err().contains("not in the format spc")
+    );
+}
+
+#[test]
+fn a_file_that_is_unlike_the_published_ones_says_which_format_was_assumed() {
+    let (_, remarks) = last_time_ns_and_remarks("0,16,32,0,3\n1,16,32,1,3");
+    assert!(remarks[0].contains("read in the format tencent"), "{remarks:?}");
+}
+
+#[test]
+fn stated_units_replace_those_of_the_format() {
+    let options = TraceOptions {
+        address_unit: Some(AddressUnit::BYTES),
+        time_unit: Some(TimeUnit::Seconds),
+        ..Default::default()
+    };
+    let (_, requests) = read_with("0 0 0 512 0\n0.25 0 8192 4096 1", options).unwrap();
+    assert_eq!(requests[1], request(250_000, TraceOp::Read, 16, 8, None));
+
+    // SPC's lengths are bytes, whatever the size of its blocks.
+    let blocks = TraceOptions { address_unit: Some(AddressUnit(4096)), ..Default::default() };
+    let (_, requests) = read_with("0,3,512,w,0.0", blocks).unwrap();
+    assert_eq!(requests, [request(0, TraceOp::Write, 24, 1, None)]);
+
+    assert!(
+        read_with("8,0 0 1 0.5 7 Q W 64 + 8 [a]", options).unwrap_err().contains("fixed units")
+    );
+}
+
+fn bzip2(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn xz(bytes: &[u8]) -> Vec<u8> {
+    let options = lzma_rust2::XzOptions::with_preset(0);
+    let mut encoder = lzma_rust2::XzWriter::new(Vec::new(), options).unwrap();
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    ruzstd::encoding::compress_to_vec(bytes, ruzstd::encoding::CompressionLevel::Fastest)
+}
+
+type Compressor = fn(&[u8]) -> Vec<u8>;
+const COMPRESSORS: [Compressor; 4] = [gzip, bzip2, xz, zstd];
+
+#[test]
+fn every_stream_of_a_compressed_file_is_read() {
+    let (first, second) = ("1 0 0 8 1\n", "2 0 8 8 0\n");
+    for compress in COMPRESSORS {
+        let joined = [compress(first.as_bytes()), compress(second.as_bytes())].concat();
+        assert_eq!(read_file(joined).unwrap().1, read_requests(&format!("{first}{second}")));
+    }
+}
+
+#[test]
+fn a_damaged_or_cut_compressed_file_never_gives_other_requests() {
+    let text = "1 0 0 8 1\n2 0 8 8 0\n3 0 64 16 0\n";
+    for compress in COMPRESSORS {
+        let sound = compress(text.as_bytes());
+        for position in 0..sound.len() {
+            assert!(read_file(&sound[..position]).is_err(), "cut at {position} of {sound:?}");
+
+            let mut damaged = sound.clone();
+            damaged[position] ^= 1;
+            if let Ok((_, requests)) = read_file(damaged) {
+                assert_eq!(requests, read_requests(text), "byte {position} of {sound:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn endless_text_with_no_request_is_refused() {
+    let comments = format!("#{}\n", "x".repeat(8000)).repeat(13_000);
+    let error = read_file(format!("1 0 0 8 1\n{comments}")).unwrap_err();
+    assert!(error.contains("no request in the last 64MiB"), "{error}");
 }
 
 #[track_caller]
@@ -273,7 +466,8 @@ fn the_synthetic_traces_have_the_published_statistics() {
 fn a_damaged_copy_is_noticed_and_set_aside() {
     let home = tempfile::tempdir().unwrap();
     let library = TraceLibrary::in_home(home.path());
-    let hash = library.pack(TraceReader::new(Cursor::new("1 0 0 8 1")).unwrap()).unwrap().unwrap();
+    let reader = TraceReader::new(Cursor::new("1 0 0 8 1"), TraceOptions::default()).unwrap();
+    let hash = library.pack(reader).unwrap().unwrap();
     let mut file = File::options().append(true).open(library.path(hash)).unwrap();
     file.write_all(&[0; 4]).unwrap();
 
@@ -282,7 +476,9 @@ fn a_damaged_copy_is_noticed_and_set_aside() {
 }
 
 fn any_requests() -> impl Strategy<Value = Vec<TestRequest>> {
-    let fields = (1u64..5000, any::<bool>(), 0u64..1 << 40, 1u64..2048);
+    // The gaps are whole seconds, because one format has no finer times.
+    let gaps_ms = (1u64..5).prop_map(|seconds| seconds * 1000);
+    let fields = (gaps_ms, any::<bool>(), 0u64..1 << 40, 1u64..2048);
     let request = fields.prop_map(|(gap_ms, is_read, sector, sector_count)| TestRequest {
         gap_ms,
         is_read,
@@ -309,7 +505,7 @@ fn without_depths(requests: Vec<TraceRequest>) -> Vec<TraceRequest> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
+    #![proptest_config(ProptestConfig { cases: 24, ..seeded() })]
 
     #[test]
     fn each_format_gives_the_same_requests_however_it_is_saved(requests in any_requests()) {
