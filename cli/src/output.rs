@@ -15,7 +15,7 @@ use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
 use ssdrig_plan_compiler::Problem;
 use ssdrig_report::lists::Listing;
-use ssdrig_report::run::SampleStream;
+use ssdrig_report::run::{SampleStream, histograms};
 use ssdrig_report::{Format, Reportable};
 
 use crate::args::DestinationArgs;
@@ -128,6 +128,18 @@ impl Destination {
         self.write_with(results, |out| match self.format {
             Format::Json => samples.write_json(results, out),
             _ => samples.write_csv(results, out),
+        })
+    }
+
+    /// Writes a run's latency histograms. The format must be JSON, or CSV without `samples`.
+    pub fn write_histograms(
+        &self,
+        results: &Results,
+        samples: Option<SampleStream>,
+    ) -> Result<Exit, Failure> {
+        self.write_with(results, |out| match self.format {
+            Format::Json => histograms::write_json(results, samples, out),
+            _ => histograms::write_csv(results, out),
         })
     }
 

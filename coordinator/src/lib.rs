@@ -18,7 +18,7 @@
 //! | [`store`] | keeps runs and the lab's records on disk |
 //! | `config` | reads `lab.toml` |
 //! | [`campaign`] | runs sets of plans on a schedule, and gives each execution its verdict |
-//! | [`fleet`], `live_stats` | decide which run gets which drives, and track what each drive is doing |
+//! | [`fleet`], `live_stats`, `latency_buckets` | decide which run gets which drives, and track what each drive is doing |
 //! | `run_ids`, `histogram_spill`, `random` | number runs, spill histograms to a file, and make secrets |
 //!
 //! A command that finds no coordinator running uses the same operations directly on the database in
@@ -33,6 +33,7 @@ mod dashboard;
 mod error;
 pub mod fleet;
 mod histogram_spill;
+mod latency_buckets;
 mod live_stats;
 mod metrics;
 pub mod owner;

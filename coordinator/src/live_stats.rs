@@ -9,9 +9,11 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Entry, Event, RowId, StepStatus};
 use ssdrig_model::health::Health;
 use ssdrig_model::ids::RunId;
-use ssdrig_model::measurement::{ByDirection, Sample, Tally};
+use ssdrig_model::measurement::{ByDirection, Measurement, Sample, Tally};
 use ssdrig_model::run::Run;
 use ssdrig_model::timeline::MIN_SAMPLE_LENGTH;
+
+use crate::latency_buckets::LatencyBuckets;
 
 /// How many seconds of each drive's recent throughput are kept.
 pub(crate) const RECENT_SECONDS: usize = 120;
@@ -47,6 +49,9 @@ pub(crate) struct DriveStats {
     pub is_simulated: bool,
     /// The totals of all the drive's samples since this process started.
     pub totals: ByDirection<Tally>,
+    /// The latencies of the drive's ended steps. This is `None` until the drive begins a step, so
+    /// that a drive that is never used adds no time series.
+    pub latencies: Option<Box<ByDirection<LatencyBuckets>>>,
     pub failed_steps: u64,
     /// The drive's last health reading.
     pub health: Option<Health>,
@@ -180,6 +185,11 @@ fn record_entry(hosts: &mut HashMap<String, HostStats>, run: &Run, entry: &Entry
             if result.status == StepStatus::Failed {
                 stats.failed_steps += 1;
             }
+            if let Some(Measurement { tallies, histograms, .. }) = &result.measurement {
+                let latencies = stats.latencies.get_or_insert_default();
+                latencies.read.add(&tallies.read, &histograms.read);
+                latencies.write.add(&tallies.write, &histograms.write);
+            }
             if let Some(activity) = &mut stats.activity {
                 activity.stream_mb_per_s.remove(&row_id.step);
             }
@@ -253,6 +263,9 @@ impl DriveStats {
     /// Makes the step of `row_id` the drive's current step. Does nothing if that step is current
     /// already.
     fn enter_step(&mut self, run: &Run, row_id: RowId) {
+        // The histograms start at 0 now, so that this step shows as an increase when it ends.
+        self.latencies.get_or_insert_default();
+
         let id = run.header.id;
         let steps = &run.header.outline.steps;
         // The streams of a step are listed as consecutive steps, and all but the first have

@@ -10,7 +10,8 @@ use crate::text::{Complaint, name_of};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Metric {
     pub kind: MetricKind,
-    /// The only I/Os that count. With `None`, reads and writes count together.
+    /// The only I/Os that count. With `None`, those are the step's
+    /// [headline](Measurement::headline) I/Os.
     pub direction: Option<Direction>,
 }
 
@@ -173,7 +174,7 @@ impl Metric {
     pub fn tally_from(self, measurement: &Measurement) -> Tally {
         match self.direction {
             Some(direction) => *direction.pick(&measurement.tallies),
-            None => measurement.tallies.transfers(),
+            None => measurement.headline(),
         }
     }
 

@@ -179,7 +179,10 @@ fn a_row_has_rates_derived_from_its_counts_and_null_for_what_was_not_measured() 
         "bytes": 200_000_000,
         "iops": 10_000.0,
         "mb_per_s": 200.0,
-        "latency_us": {"mean": 100.0, "p50": 100.0, "p99": 100.0, "p99_9": 100.0, "max": 150.0},
+        "latency_us": {
+            "mean": 100.0, "p50": 100.0, "p90": 100.0, "p99": 100.0, "p99_9": 100.0,
+            "p99_99": 100.0, "p99_999": null, "max": 150.0,
+        },
     });
     assert_eq!(row["write"], expected_write);
     assert_eq!(row["write_amplification"], json!(2.0));

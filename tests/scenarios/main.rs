@@ -44,6 +44,7 @@ mod lab_faults;
 mod left_out;
 mod local;
 mod methods;
+mod percentiles;
 mod plans;
 mod quarantine;
 mod retention;

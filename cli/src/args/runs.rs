@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, value_parser};
 use ssdrig_model::annotations::parse_tag;
-use ssdrig_model::plan::Metric;
+use ssdrig_model::metric::{Direction, MetricKind};
 use ssdrig_model::run::RunFilter;
 use ssdrig_model::units::{parse_age, parse_duration};
 
 use super::options::{AnnotationArgs, DestinationArgs, LabArgs, LocalDrivesArgs, PlanArgs};
-use super::values::{RunName, SideSelector, metric_parser, parse_side};
+use super::values::{RunName, SideSelector, direction_parser, metric_parser, parse_side};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("where").args(["sim", "drive"]).required(true).multiple(true))]
@@ -88,6 +88,10 @@ pub struct ReportArgs {
     /// Include each second's sample. JSON has the samples and the results; CSV has only samples.
     #[arg(long)]
     pub samples: bool,
+    /// Include each row's latency histogram. JSON has the histograms and the results; CSV has a
+    /// line for each bucket.
+    #[arg(long)]
+    pub histograms: bool,
 }
 
 #[derive(Debug, Args)]
@@ -96,9 +100,20 @@ pub struct CompareArgs {
     /// drives. RUN:DRIVE selects one of them. Each drive is compared with the first drive.
     #[arg(required = true, value_name = "RUN[:DRIVE]", value_parser = parse_side)]
     pub sides: Vec<SideSelector>,
-    /// Compare the drives by this metric.
-    #[arg(long, default_value = "mb_per_s", value_parser = metric_parser())]
-    pub metric: Metric,
+    /// Compare the drives by this metric. For several, repeat the option or use commas.
+    #[arg(long = "metric", value_name = "METRIC", value_delimiter = ',')]
+    #[arg(default_value = "mb_per_s", value_parser = metric_parser())]
+    pub metrics: Vec<MetricKind>,
+    /// Count only the I/Os in this direction [default: reads and writes together]
+    #[arg(long, value_parser = direction_parser())]
+    pub direction: Option<Direction>,
+    /// Compare only the step with this name. For several, repeat the option.
+    #[arg(long = "step", value_name = "NAME")]
+    pub steps: Vec<String>,
+    /// Exit with status 1 if a figure is detectably worse than on the first drive, and with 3 if
+    /// that cannot be decided.
+    #[arg(long)]
+    pub fail_if_worse: bool,
     #[command(flatten)]
     pub destination: DestinationArgs,
     #[command(flatten)]

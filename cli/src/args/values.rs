@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ssdrig_model::ids::RunId;
-use ssdrig_model::metric::{Metric, MetricKind};
+use ssdrig_model::metric::{Direction, MetricKind};
 use ssdrig_model::run::LATEST;
 use ssdrig_model::selector::PROPERTIES;
 use ssdrig_model::text::{Complaint, check_line, check_name};
@@ -106,11 +106,21 @@ pub fn parse_sim_speed(text: &str) -> Result<f64, &'static str> {
 }
 
 /// Makes a parser that also gives clap the metrics' names, for the help and the completions.
-pub fn metric_parser() -> impl TypedValueParser<Value = Metric> {
-    PossibleValuesParser::new(MetricKind::NAMES.map(|(name, _)| name)).map(|given| {
-        let found = MetricKind::NAMES.into_iter().find(|(name, _)| *name == given);
-        let (_, metric) = found.expect("clap has checked the name");
-        Metric::from(metric)
+pub fn metric_parser() -> impl TypedValueParser<Value = MetricKind> {
+    choice_parser(&MetricKind::NAMES)
+}
+
+/// Makes a parser that also gives clap the directions' names, for the help and the completions.
+pub fn direction_parser() -> impl TypedValueParser<Value = Direction> {
+    choice_parser(&Direction::NAMES)
+}
+
+fn choice_parser<T: Copy + Send + Sync>(
+    choices: &'static [(&'static str, T)],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.iter().map(|(name, _)| *name)).map(|given| {
+        let found = choices.iter().find(|(name, _)| *name == given);
+        found.expect("clap has checked the name").1
     })
 }
 

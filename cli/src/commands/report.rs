@@ -4,10 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ssdrig_model::ids::RunId;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_report::Format;
-use ssdrig_report::compare::{Comparison, ComparisonSide};
+use ssdrig_report::compare::{ComparisonReport, ComparisonSide, Regressions};
 use tokio::task::block_in_place;
 
 use crate::args::{CompareArgs, ReportArgs, SideSelector};
@@ -18,9 +19,17 @@ use crate::stderr;
 
 pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
     let destination = output.destination(args.destination)?;
-    if args.samples && !matches!(destination.format, Format::Json | Format::Csv) {
+    if (args.samples || args.histograms)
+        && !matches!(destination.format, Format::Json | Format::Csv)
+    {
+        let extras = if args.samples { "samples" } else { "histograms" };
+        return Err(Failure::usage(format!(
+            "{extras} are available only in JSON and CSV; add --json, or --format csv"
+        )));
+    }
+    if args.samples && args.histograms && destination.format == Format::Csv {
         return Err(Failure::usage(
-            "samples are available only in JSON and CSV; add --json, or --format csv",
+            "one CSV cannot hold both samples and histograms; ask for each in turn, or use --json",
         ));
     }
 
@@ -48,6 +57,7 @@ pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
     }
     let results = Results::from_run(&run);
     match samples {
+        _ if args.histograms => block_in_place(|| destination.write_histograms(&results, samples))?,
         Some(samples) => block_in_place(|| destination.write_samples(&results, samples))?,
         None => destination.write_report(&results)?,
     };
@@ -56,6 +66,13 @@ pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
 
 pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure> {
     let destination = output.destination(args.destination)?;
+    let mut metrics = Vec::new();
+    for kind in args.metrics {
+        let metric = Metric::new(kind, args.direction)?;
+        if !metrics.contains(&metric) {
+            metrics.push(metric);
+        }
+    }
 
     let client = Client::for_lab(&args.lab).await?;
     // Each name is resolved once, so that `latest` is one run even if another has just been made.
@@ -77,7 +94,8 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
         sides.extend(select_sides(selector, &results[&ids[&selector.run]])?);
     }
     check_sides(&sides)?;
-    destination.write_report(&Comparison::new(&sides, args.metric))?;
+    let comparison = ComparisonReport::new(&sides, &metrics, &args.steps)?;
+    destination.write_report(&comparison)?;
 
     let mut exit = Exit::Passed;
     for run in runs.values() {
@@ -85,7 +103,31 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
             exit = Exit::RigFailed;
         }
     }
+    if args.fail_if_worse
+        && let Some(failure) = warn_of_regressions(&comparison.regressions())
+    {
+        exit = failure;
+    }
     Ok(exit)
+}
+
+/// Says what keeps a comparison from passing, and returns the exit status if anything does.
+fn warn_of_regressions(regressions: &Regressions) -> Option<Exit> {
+    for regression in &regressions.detected {
+        stderr::line(format_args!("Worse: {}.", printable(regression)));
+    }
+    for reason in &regressions.undecided {
+        stderr::line(format_args!("Undecided: {}.", printable(reason)));
+    }
+
+    if !regressions.detected.is_empty() {
+        Some(Exit::DriveFailed)
+    } else if !regressions.undecided.is_empty() {
+        stderr::line(format_args!("To check only some of the steps, name them with --step."));
+        Some(Exit::RigFailed)
+    } else {
+        None
+    }
 }
 
 /// Returns the drives in `results` that `selector` names. There is at least one.

@@ -11,6 +11,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
 use ssdrig_model::measurement::Tally;
 
+use super::latency;
 use crate::live_stats::{DriveStats, LiveStats};
 
 const NANOSECONDS_PER_SECOND: f64 = 1e9;
@@ -156,9 +157,7 @@ impl MetricSource {
 
 /// A copy of the current values of all of one drive's metrics.
 struct DriveValues {
-    host: String,
-    drive: String,
-    is_simulated: bool,
+    labels: DriveLabels,
     /// The series of each of the [`METRICS`], in the same order.
     by_metric: [[Option<SeriesValue>; 2]; METRICS.len()],
 }
@@ -168,9 +167,33 @@ impl DriveValues {
     fn series(&self, metric_index: usize) -> impl Iterator<Item = SeriesValue> {
         self.by_metric[metric_index].into_iter().flatten()
     }
+}
 
-    /// Returns the labels that all of the drive's series have, in Prometheus's text format.
-    fn prometheus_labels(&self) -> String {
+/// What all the series of one drive are labelled with.
+pub(super) struct DriveLabels {
+    host: String,
+    drive: String,
+    is_simulated: bool,
+}
+
+impl DriveLabels {
+    pub fn new(host: &str, drive: &str, stats: &DriveStats) -> Self {
+        Self { host: host.to_owned(), drive: drive.to_owned(), is_simulated: stats.is_simulated }
+    }
+
+    pub fn for_otlp(&self, direction: Option<&'static str>) -> Vec<KeyValue> {
+        let mut attributes = vec![
+            KeyValue::new("ssdrig.host", self.host.clone()),
+            KeyValue::new("ssdrig.drive", self.drive.clone()),
+            KeyValue::new("ssdrig.simulated", self.is_simulated),
+        ];
+        if let Some(direction) = direction {
+            attributes.push(KeyValue::new("disk.io.direction", direction));
+        }
+        attributes
+    }
+
+    pub fn for_prometheus(&self) -> String {
         format!(
             r#"ssdrig_drive="{}",ssdrig_host="{}",ssdrig_simulated="{}""#,
             escape_label_value(&self.drive),
@@ -192,9 +215,7 @@ impl LiveStats {
         for (host, host_stats) in self.lock().iter() {
             for (drive, stats) in &host_stats.drives {
                 values.push(DriveValues {
-                    host: host.clone(),
-                    drive: drive.clone(),
-                    is_simulated: stats.is_simulated,
+                    labels: DriveLabels::new(host, drive, stats),
                     by_metric: METRICS.each_ref().map(|metric| metric.source.series(stats)),
                 });
             }
@@ -205,7 +226,7 @@ impl LiveStats {
     /// Returns the drives' metrics in Prometheus's text format.
     pub(crate) fn prometheus_text(&self) -> String {
         let drives = self.drive_values();
-        let labels: Vec<_> = drives.iter().map(DriveValues::prometheus_labels).collect();
+        let labels: Vec<_> = drives.iter().map(|drive| drive.labels.for_prometheus()).collect();
 
         let mut text = String::new();
         for (index, metric) in METRICS.iter().enumerate() {
@@ -229,6 +250,7 @@ impl LiveStats {
                 }
             }
         }
+        latency::write_prometheus_text(self, &mut text).expect("writing to a string cannot fail");
         text
     }
 
@@ -240,6 +262,7 @@ impl LiveStats {
             for index in 0..METRICS.len() {
                 self.register_drive_metric(otlp_meter, index);
             }
+            latency::register_counters(self, otlp_meter);
         }
         self.register_backlog_gauge(&ssdrig_telemetry::meter());
     }
@@ -276,15 +299,7 @@ impl LiveStats {
     fn observe_series(&self, metric_index: usize, observe: impl Fn(f64, &[KeyValue])) {
         for drive in self.drive_values() {
             for SeriesValue { direction, value } in drive.series(metric_index) {
-                let mut attributes = vec![
-                    KeyValue::new("ssdrig.host", drive.host.clone()),
-                    KeyValue::new("ssdrig.drive", drive.drive.clone()),
-                    KeyValue::new("ssdrig.simulated", drive.is_simulated),
-                ];
-                if let Some(direction) = direction {
-                    attributes.push(KeyValue::new("disk.io.direction", direction));
-                }
-                observe(value, &attributes);
+                observe(value, &drive.labels.for_otlp(direction));
             }
         }
     }

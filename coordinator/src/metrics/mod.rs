@@ -5,6 +5,7 @@
 //! drives.
 
 mod drives;
+mod latency;
 
 use std::collections::HashMap;
 use std::time::SystemTime;

@@ -3,7 +3,7 @@
 //!
 //! A *side* is one drive in one run. The sides are lettered, and each is compared with side A.
 
-use super::{Comparison, ComparisonSide, finding, side_letter};
+use super::{Comparison, ComparisonReport, ComparisonSide, finding, side_letter};
 use crate::display;
 use crate::document::{Document, Finding, Section, Warning};
 use crate::footnotes::Footnotes;
@@ -14,8 +14,8 @@ use crate::table::{Column, Table};
 const PERCENT_INTERVAL_EXPLANATION: &str =
     "A percentage's interval is in brackets (Fieller's method).";
 
-pub(super) fn build(comparison: &Comparison) -> Document {
-    let sides = comparison.sides;
+pub(super) fn build(report: &ComparisonReport) -> Document {
+    let sides = report.sides();
     let mut introduction = Vec::new();
     for (side_index, side) in sides.iter().enumerate() {
         introduction.push(format!(
@@ -27,22 +27,23 @@ pub(super) fn build(comparison: &Comparison) -> Document {
             side.drive.model
         ));
     }
-    if comparison.steps.is_empty() {
+    for comparison in report.0.iter().filter(|comparison| comparison.steps.is_empty()) {
         introduction.push(format!(
             "No step measured {}. Choose another figure with --metric.",
-            comparison.metric.name()
+            comparison.metric
         ));
     }
 
     let warnings =
-        comparison.warnings.iter().map(|text| Warning { label: "Warning", text: text.clone() });
+        report.warnings().into_iter().map(|text| Warning { label: "Warning", text: text.clone() });
     let mut footnotes = Footnotes::default();
-    let figures = figures_section(comparison, &mut footnotes);
+    let sections =
+        report.0.iter().map(|comparison| figures_section(comparison, &mut footnotes)).collect();
     Document {
-        title: comparison.title(),
+        title: report.title(),
         introduction,
         warnings: warnings.collect(),
-        sections: vec![figures],
+        sections,
         footnotes: footnotes.finish(),
         appendix: vec![
             steps_section(&sides[0]),
@@ -53,7 +54,7 @@ pub(super) fn build(comparison: &Comparison) -> Document {
     }
 }
 
-/// Returns the main table, with a row for each step and two columns for each side. Side A's column
+/// Returns the table of one metric, with a row for each step and two columns for each side. Side A's column
 /// of differences is empty, and so is not shown.
 fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Section {
     let Comparison { sides, metric, steps, .. } = comparison;

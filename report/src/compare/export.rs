@@ -7,7 +7,7 @@ use std::io;
 use serde_json::{Value, json};
 use ssdrig_model::estimate::Estimate;
 
-use super::{Comparison, conditions, side_letter};
+use super::{Comparison, ComparisonReport, conditions, side_letter};
 use crate::format::{CsvWriter, JsonPath, TestCase, TestResult, TestSuite};
 use crate::json::SCHEMA_VERSION;
 use crate::step::StepKey;
@@ -29,9 +29,9 @@ const IDENTITY_COLUMNS: [&str; 12] = [
     "warnings",
 ];
 
-pub(super) fn to_json(comparison: &Comparison) -> Value {
+pub(super) fn to_json(report: &ComparisonReport) -> Value {
     let mut sides = Vec::new();
-    for side in comparison.sides {
+    for side in report.sides() {
         sides.push(json!({
             "run": side.run.header.id.to_string(),
             "plan": side.run.header.outline.name,
@@ -40,7 +40,7 @@ pub(super) fn to_json(comparison: &Comparison) -> Value {
     }
 
     let mut lines = Vec::new();
-    for &key in &comparison.steps {
+    for (comparison, key) in metrics_and_steps(report) {
         let StepKey(step) = key;
         let values: Value = (0..comparison.sides.len())
             .map(|side_index| figure_json(comparison, side_index, key))
@@ -49,17 +49,31 @@ pub(super) fn to_json(comparison: &Comparison) -> Value {
             "step": step.name,
             "point": json::point(&step.point),
             "stream": step.position.stream,
+            "metric": comparison.metric.name(),
+            "direction": comparison.metric.direction_name(),
             "values": values,
         }));
     }
 
     json!({
         "schema": SCHEMA_VERSION,
-        "metric": comparison.metric.name(),
+        "metric": report.0[0].metric.name(),
+        "metrics": report.0.iter().map(|comparison| comparison.metric.name()).collect::<Value>(),
+        "direction": report.0[0].metric.direction_name(),
         "sides": sides,
-        "warnings": comparison.warnings,
+        "warnings": report.warnings(),
         "lines": lines,
     })
+}
+
+/// Returns each step of the first metric's comparison, then each step of the second's, and so on.
+fn metrics_and_steps<'a, 'b>(
+    report: &'b ComparisonReport<'a>,
+) -> impl Iterator<Item = (&'b Comparison<'a>, StepKey<'a>)> {
+    report
+        .0
+        .iter()
+        .flat_map(|comparison| comparison.steps.iter().map(move |step| (comparison, *step)))
 }
 
 /// Returns one side's figure for `step`, with its difference from side A. Returns `None` if that
@@ -90,8 +104,8 @@ fn figure_json<'a>(
     }))
 }
 
-/// Writes a line for each step on each side whose plan has that step.
-pub(super) fn write_csv(comparison: &Comparison, csv: &mut CsvWriter) -> io::Result<()> {
+/// Writes a line for each metric and step, on each side whose plan has that step.
+pub(super) fn write_csv(report: &ComparisonReport, csv: &mut CsvWriter) -> io::Result<()> {
     let figure_paths = [
         JsonPath::new(&["mean"]),
         JsonPath::new(&["margin"]),
@@ -104,10 +118,11 @@ pub(super) fn write_csv(comparison: &Comparison, csv: &mut CsvWriter) -> io::Res
     ];
     let mut column_names = Vec::from(IDENTITY_COLUMNS.map(str::to_owned));
     column_names.extend(figure_paths.iter().map(JsonPath::column_name));
+    column_names.push("direction".to_owned());
     csv.write_line(column_names)?;
 
-    let warnings = comparison.warnings.join(" ");
-    for &key in &comparison.steps {
+    let warnings = warnings_text(report);
+    for (comparison, key) in metrics_and_steps(report) {
         let StepKey(step) = key;
         for (side_index, side) in comparison.sides.iter().enumerate() {
             let Some(figure) = figure_json(comparison, side_index, key) else { continue };
@@ -127,30 +142,42 @@ pub(super) fn write_csv(comparison: &Comparison, csv: &mut CsvWriter) -> io::Res
 
             let mut cells = Vec::from(IDENTITY_COLUMNS.map(|column| identity[column].take()));
             cells.extend(figure_paths.iter().map(|path| path.value_in(&figure)));
+            cells.push(json!(comparison.metric.direction_name()));
             csv.write_line(cells)?;
         }
     }
     Ok(())
 }
 
-/// Returns the suite of the side at `side_index`. It has a case for each step, and one more if the
-/// comparison has warnings.
-pub(super) fn junit_suite(comparison: &Comparison, side_index: usize) -> TestSuite {
-    let side = &comparison.sides[side_index];
-    let mut cases: Vec<TestCase> =
-        comparison.steps.iter().map(|step| step_case(comparison, side_index, *step)).collect();
+fn warnings_text(report: &ComparisonReport) -> String {
+    Vec::from_iter(report.warnings().into_iter().map(String::as_str)).join(" ")
+}
 
-    if !comparison.warnings.is_empty() {
-        let result = if conditions::both_passed_the_same_plan(&comparison.sides[0], side) {
+/// Returns the suite of the side at `side_index`. It has a case for each metric and step, and one
+/// more if the comparison has warnings.
+pub(super) fn junit_suite(report: &ComparisonReport, side_index: usize) -> TestSuite {
+    let side = &report.sides()[side_index];
+    let mut cases = Vec::new();
+    for (comparison, step) in metrics_and_steps(report) {
+        let mut case = step_case(comparison, side_index, step);
+        if report.0.len() > 1 {
+            case.name += &format!(" ({})", comparison.metric);
+        }
+        cases.push(case);
+    }
+
+    let warnings = warnings_text(report);
+    if !warnings.is_empty() {
+        let result = if conditions::both_passed_the_same_plan(&report.sides()[0], side) {
             TestResult::Skipped
         } else {
             TestResult::Inconclusive
         };
-        cases.push(TestCase::new("conditions", result, comparison.warnings.join(" ")));
+        cases.push(TestCase::new("conditions", result, warnings));
     }
 
     let name =
-        display::mark_if_simulated(&comparison.letter_and_model(side_index), Some(side.drive));
+        display::mark_if_simulated(&report.0[0].letter_and_model(side_index), Some(side.drive));
     TestSuite { name, cases }
 }
 
@@ -163,11 +190,9 @@ fn step_case<'a>(comparison: &Comparison<'a>, side_index: usize, step: StepKey<'
         return TestCase::new(name, TestResult::Inconclusive, message);
     };
 
-    let is_higher = difference.percent > 0.0;
-    let is_worse = if comparison.metric.is_lower_better() { is_higher } else { !is_higher };
     let result = match difference.is_detectable {
         None => TestResult::Skipped,
-        Some(true) if is_worse => TestResult::Failed,
+        Some(true) if difference.is_worse(comparison.metric) => TestResult::Failed,
         Some(_) => TestResult::Passed,
     };
 

@@ -8,6 +8,7 @@ mod conditions;
 mod document;
 mod export;
 mod finding;
+mod regressions;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -19,8 +20,9 @@ use ssdrig_model::estimate::Estimate;
 use ssdrig_model::plan::{Metric, StepKind};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::run::Run;
-use ssdrig_model::text::counted;
+use ssdrig_model::text::{Complaint, counted};
 
+pub use self::regressions::Regressions;
 use crate::chart::{Chart, ChartedFigure, caption_all, chart_figures, left_out_sentence};
 use crate::display;
 use crate::document::Document;
@@ -34,9 +36,13 @@ const RESOLUTION_PERCENT: f64 = 0.5;
 /// A confidence interval that is narrower than this many percentage points is not printed.
 const MIN_PRINTED_INTERVAL_PERCENT: f64 = 0.1;
 
+/// The report that compares some sides by one or more metrics.
+#[derive(Debug)]
+pub struct ComparisonReport<'a>(Vec<Comparison<'a>>);
+
 /// One metric of several sides, step by step.
 #[derive(Debug)]
-pub struct Comparison<'a> {
+struct Comparison<'a> {
     sides: &'a [ComparisonSide<'a>],
     metric: Metric,
     /// The steps that have the metric on at least one side.
@@ -89,11 +95,16 @@ impl<'a> ComparisonSide<'a> {
         self.results_by_step.get(&step)?.estimate(metric)
     }
 
-    /// Whether this side measured `metric` in `step`, even if the figure cannot be trusted.
+    /// Whether this side measured `metric` in `step`, even if the figure cannot be trusted, or
+    /// is a percentile for which there were too few I/Os.
     fn has_measured(&self, step: StepKey<'a>, metric: Metric) -> bool {
         let measurement =
             self.results_by_step.get(&step).and_then(|series| series.last().measurement);
-        measurement.is_some_and(|measurement| metric.value_from(measurement).is_some())
+        let Some(measurement) = measurement else { return false };
+        if metric.percentile().is_some() {
+            return metric.tally_from(measurement).timed_ios() > 0;
+        }
+        metric.value_from(measurement).is_some()
     }
 
     /// Whether this side and `other` are both real or both simulated.
@@ -114,13 +125,51 @@ fn side_letter(index: usize) -> String {
     }
 }
 
-impl<'a> Comparison<'a> {
-    /// Compares `sides`, of which there must be at least two.
-    pub fn new(sides: &'a [ComparisonSide<'a>], metric: Metric) -> Self {
-        let all_steps: IndexSet<StepKey> =
+impl<'a> ComparisonReport<'a> {
+    /// Compares two or more `sides` by one or more `metrics`. If there are any `step_names`, only
+    /// those steps are compared. Fails if no side has a step of such a name.
+    pub fn new(
+        sides: &'a [ComparisonSide<'a>],
+        metrics: &[Metric],
+        step_names: &[String],
+    ) -> Result<Self, Complaint> {
+        assert!(sides.len() >= 2 && !metrics.is_empty(), "there is something to compare");
+        let mut steps: IndexSet<StepKey> =
             sides.iter().flat_map(|side| side.results_by_step.keys().copied()).collect();
-        let steps: Vec<StepKey> = all_steps
-            .into_iter()
+        let has_name = |step: &StepKey, name: &str| step.0.name.eq_ignore_ascii_case(name);
+        for name in step_names {
+            if !steps.iter().any(|step| has_name(step, name)) {
+                let known: IndexSet<&str> = steps.iter().map(|step| step.0.name.as_str()).collect();
+                return Err(Complaint::unknown("step", name, known));
+            }
+        }
+        if !step_names.is_empty() {
+            steps.retain(|step| step_names.iter().any(|name| has_name(step, name)));
+        }
+        Ok(Self(metrics.iter().map(|metric| Comparison::new(sides, *metric, &steps)).collect()))
+    }
+
+    pub fn regressions(&self) -> Regressions {
+        Regressions::find(&self.0)
+    }
+
+    fn sides(&self) -> &'a [ComparisonSide<'a>] {
+        self.0[0].sides
+    }
+
+    /// Returns the warnings of all the metrics, each only once.
+    fn warnings(&self) -> Vec<&String> {
+        let warnings: IndexSet<_> =
+            self.0.iter().flat_map(|comparison| &comparison.warnings).collect();
+        warnings.into_iter().collect()
+    }
+}
+
+impl<'a> Comparison<'a> {
+    fn new(sides: &'a [ComparisonSide<'a>], metric: Metric, steps: &IndexSet<StepKey<'a>>) -> Self {
+        let steps: Vec<StepKey> = steps
+            .iter()
+            .copied()
             .filter(|step| sides.iter().any(|side| side.has_measured(*step, metric)))
             .collect();
 
@@ -163,19 +212,6 @@ impl<'a> Comparison<'a> {
     fn letter_and_model(&self, side_index: usize) -> String {
         format!("{}: {}", side_letter(side_index), self.sides[side_index].drive.model)
     }
-}
-
-impl Reportable for Comparison<'_> {
-    fn title(&self) -> String {
-        let runs: IndexSet<String> =
-            self.sides.iter().map(|side| side.run.header.id.to_string()).collect();
-        let subject = if runs.len() == 1 { "the drives of run" } else { "runs" };
-        format!("Comparison of {subject} {}", Vec::from_iter(runs).join(", "))
-    }
-
-    fn document(&self) -> Document {
-        document::build(self)
-    }
 
     fn charts(&self) -> Vec<Chart> {
         let charted_steps: Vec<&StepKey> =
@@ -195,8 +231,27 @@ impl Reportable for Comparison<'_> {
         let purges_left_out =
             left_out_sentence(charted_steps.len(), self.steps.len(), "steps", explanation);
         caption_all(&mut charts, purges_left_out);
-        if !self.warnings.is_empty() {
-            let warnings = counted(self.warnings.len(), "warning");
+        charts
+    }
+}
+
+impl Reportable for ComparisonReport<'_> {
+    fn title(&self) -> String {
+        let runs: IndexSet<String> =
+            self.sides().iter().map(|side| side.run.header.id.to_string()).collect();
+        let subject = if runs.len() == 1 { "the drives of run" } else { "runs" };
+        format!("Comparison of {subject} {}", Vec::from_iter(runs).join(", "))
+    }
+
+    fn document(&self) -> Document {
+        document::build(self)
+    }
+
+    fn charts(&self) -> Vec<Chart> {
+        let mut charts: Vec<Chart> = self.0.iter().flat_map(Comparison::charts).collect();
+        let warnings = self.warnings();
+        if !warnings.is_empty() {
+            let warnings = counted(warnings.len(), "warning");
             let sentence = format!("The report has {warnings} about this comparison.");
             caption_all(&mut charts, Some(sentence));
         }
@@ -212,7 +267,7 @@ impl Reportable for Comparison<'_> {
     }
 
     fn junit_suites(&self) -> Vec<TestSuite> {
-        (1..self.sides.len()).map(|side_index| export::junit_suite(self, side_index)).collect()
+        (1..self.sides().len()).map(|side_index| export::junit_suite(self, side_index)).collect()
     }
 }
 
@@ -231,6 +286,10 @@ impl Difference {
             None
         };
         Self { percent, interval_percent, is_detectable }
+    }
+
+    fn is_worse(self, metric: Metric) -> bool {
+        if metric.is_lower_better() { self.percent > 0.0 } else { self.percent < 0.0 }
     }
 
     /// Whether the figures are too close to tell apart, even without repeats.

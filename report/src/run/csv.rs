@@ -1,5 +1,6 @@
-//! A run's rows or its per-second samples as CSV. A *row* is one drive's result in one step. Each
-//! figure is taken from the JSON, and its column is named after its path there.
+//! A run's rows, its per-second samples or its latency histograms as CSV. A *row* is one drive's
+//! result in one step. Each figure is taken from the JSON, and its column is named after its path
+//! there.
 //!
 //! Programs find the columns by their positions, so a new column goes at the end.
 
@@ -9,10 +10,10 @@ use serde_json::{Value, json};
 use ssdrig_model::results::{Results, Row, StreamTotal};
 
 use super::SampleStream;
-use super::json::{row_json, sample_json};
+use super::json::{Bucket, buckets, row_json, sample_json};
 use crate::format::{CsvWriter, JsonPath};
 
-/// The first columns of both kinds of CSV, which say which row a line is about.
+/// The first columns of every kind of CSV, which say which row a line is about.
 const IDENTITY_COLUMNS: [&str; 15] = [
     "run",
     "plan",
@@ -38,7 +39,10 @@ const FLUSH_KEYS: [&str; 2] = ["ios", "iops"];
 /// Writes a line for each row of the results.
 pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<()> {
     let figure_paths = row_figure_paths();
-    csv.write_line(column_names(&figure_paths))?;
+    let later_paths = later_row_figure_paths();
+    let mut names = column_names(&figure_paths);
+    names.extend(later_paths.iter().map(JsonPath::column_name));
+    csv.write_line(names)?;
 
     for streams in Row::by_step(&results.rows) {
         let total_mb_per_s = StreamTotal::from_rows(streams).and_then(|total| total.mb_per_s());
@@ -52,6 +56,7 @@ pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<(
             let mut cells = identity_cells(results, row);
             cells.extend(figure_paths.iter().map(|path| path.value_in(&figures)));
             cells.push(inherited_notes_cell(row));
+            cells.extend(later_paths.iter().map(|path| path.value_in(&figures)));
             csv.write_line(cells)?;
         }
     }
@@ -72,6 +77,36 @@ fn row_figure_paths() -> Vec<JsonPath> {
     paths
 }
 
+/// Returns the paths of the figures whose columns come after `inherited_notes`.
+fn later_row_figure_paths() -> Vec<JsonPath> {
+    let mut paths = Vec::new();
+    for direction in DIRECTIONS {
+        paths.extend(direction_paths(direction, &[], &["p90", "p99_99", "p99_999"]));
+    }
+    let latency_keys = ["mean", "p50", "p90", "p99", "p99_9", "p99_99", "p99_999", "max"];
+    paths.extend(latency_keys.map(|key| JsonPath::new(&["latency_us", key])));
+    paths.extend(direction_paths("trim", &TRANSFER_KEYS, &latency_keys));
+    paths
+}
+
+/// Writes a line for each bucket of each row's latency histograms. As in [`write_rows`], an invalid
+/// row has no figures, and so it has no lines.
+pub(super) fn write_histograms(results: &Results, csv: &mut CsvWriter) -> io::Result<()> {
+    let mut names = column_names(&[]);
+    names.extend(["direction", "latency_us", "count"].map(str::to_owned));
+    csv.write_line(names)?;
+
+    for row in results.rows.iter().filter(|row| row.usable_measurement().is_some()) {
+        let mut identity = identity_cells(results, row);
+        identity.push(inherited_notes_cell(row));
+        for Bucket { direction, latency_us, count } in buckets(row) {
+            let cells = [json!(direction), json!(latency_us), json!(count)];
+            csv.write_line(identity.iter().cloned().chain(cells))?;
+        }
+    }
+    Ok(())
+}
+
 /// Writes a line for each sample.
 pub(super) fn write_samples(
     results: &Results,
@@ -79,12 +114,14 @@ pub(super) fn write_samples(
     csv: &mut CsvWriter,
 ) -> io::Result<()> {
     let figure_paths = sample_figure_paths();
-    let mut percentile_paths = Vec::new();
+    let mut later_paths = Vec::new();
     for direction in DIRECTIONS {
-        percentile_paths.extend(direction_paths(direction, &[], &["p50", "p99", "p99_9"]));
+        later_paths.extend(direction_paths(direction, &[], &["p50", "p99", "p99_9"]));
     }
+    let trim_latency_keys = ["mean", "p50", "p99", "p99_9", "max"];
+    later_paths.extend(direction_paths("trim", &TRANSFER_KEYS, &trim_latency_keys));
     let mut names = column_names(&figure_paths);
-    names.extend(percentile_paths.iter().map(JsonPath::column_name));
+    names.extend(later_paths.iter().map(JsonPath::column_name));
     csv.write_line(names)?;
 
     for row in &results.rows {
@@ -93,7 +130,7 @@ pub(super) fn write_samples(
         while let Some(sample) = samples.next_in_row(row)? {
             let mut figures = sample_json(&sample);
             // A second in which nothing completed was measured too, so it gets zeros, not blanks.
-            for direction in DIRECTIONS {
+            for direction in DIRECTIONS.into_iter().chain(["trim"]) {
                 if figures[direction].is_null() {
                     figures[direction] = json!({"ios": 0, "bytes": 0, "iops": 0, "mb_per_s": 0});
                 }
@@ -102,7 +139,7 @@ pub(super) fn write_samples(
             let mut cells = identity.clone();
             cells.extend(figure_paths.iter().map(|path| path.value_in(&figures)));
             cells.push(inherited_notes.clone());
-            cells.extend(percentile_paths.iter().map(|path| path.value_in(&figures)));
+            cells.extend(later_paths.iter().map(|path| path.value_in(&figures)));
             csv.write_line(cells)?;
         }
     }

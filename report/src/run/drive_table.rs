@@ -1,6 +1,7 @@
-//! The table of one drive's results, which has a line for each direction of I/O in each step.
+//! The tables of one drive's results, which have a line for each direction of I/O in each step. The
+//! first has the rates, and the second has every latency percentile.
 //!
-//! A *line* is a line of this table. A *row* is a [`Row`]: the drive's result in one step, or in
+//! A *line* is a line of these tables. A *row* is a [`Row`]: the drive's result in one step, or in
 //! one of a step's streams (its concurrent workloads). A row's *notes* are the warnings on its
 //! figures.
 
@@ -12,6 +13,7 @@ use ssdrig_model::event::StepStatus;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{Latencies, Measurement, Tally};
 use ssdrig_model::note::Validity;
+use ssdrig_model::percentile::Percentile;
 use ssdrig_model::results::{Row, StreamTotal};
 use ssdrig_model::units::{rough_duration, rough_size};
 
@@ -42,13 +44,29 @@ struct DirectionCells {
     mb_per_s: Option<String>,
     iops: Option<String>,
     mean_latency: Option<String>,
-    p99_latency: Option<String>,
+    /// The latency at each of [`Percentile::ALL`].
+    percentiles: [Option<String>; 6],
+    max_latency: Option<String>,
     write_amplification: Option<String>,
+    /// Whether there were too few I/Os for some percentile.
+    has_too_few_ios: bool,
 }
 
-/// Returns the table for `rows`, which are all of one drive's rows.
-pub(super) fn section<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Section {
-    let mut table = empty_table();
+/// The two tables of one drive, while their lines are added.
+struct DriveTables {
+    rates: Table,
+    latencies: Table,
+    /// Whether any line had too few I/Os for some percentile.
+    has_too_few_ios: bool,
+}
+
+/// Returns the tables for `rows`, which are all of one drive's rows.
+pub(super) fn sections<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> [Section; 2] {
+    let mut tables = DriveTables {
+        rates: empty_rate_table(),
+        latencies: empty_latency_table(),
+        has_too_few_ios: false,
+    };
     // Only the latest round has lines. The `rounds` step comes after its rounds, and its line also
     // shows the notes of the earlier, hidden rounds.
     let mut hidden_rounds = Vec::new();
@@ -66,10 +84,10 @@ pub(super) fn section<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Sec
                 noted_rows.append(&mut hidden_rounds);
             }
             noted_rows.push(row);
-            add_row_lines(&mut table, row, footnotes.mark_rows(noted_rows));
+            add_row_lines(&mut tables, row, footnotes.mark_rows(noted_rows));
         }
         if let Some(total) = StreamTotal::from_rows(streams) {
-            add_stream_total_lines(&mut table, &total, footnotes);
+            add_stream_total_lines(&mut tables, &total, footnotes);
             has_stream_total = true;
         }
         has_uneven_warmups |= StreamTotal::has_uneven_warmups(streams);
@@ -85,7 +103,19 @@ pub(super) fn section<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Sec
                       added. Give them the same warm-up to get a total.";
         remarks.push(remark.to_owned());
     }
-    Section { remarks, is_detail: true, ..Section::new(title(rows), table) }
+    let rates = Section { remarks, is_detail: true, ..Section::new(title(rows), tables.rates) };
+
+    let drive = rows[0].drive;
+    let title = format!("Latency on {}", display::drive_label(drive));
+    let mut latencies = Section { is_detail: true, ..Section::new(title, tables.latencies) };
+    if tables.has_too_few_ios {
+        let remark = "p90 needs 10 I/Os, p99.99 needs 10,000 and p99.999 needs 100,000.";
+        latencies.remarks.push(remark.to_owned());
+    }
+    if drive.is_some_and(|drive| drive.is_simulated()) {
+        latencies.remarks.push(display::SIMULATED_TAIL_WARNING.to_owned());
+    }
+    [rates, latencies]
 }
 
 /// Returns the drive's label, model and size, and for a real drive the engines that sent its I/O.
@@ -121,7 +151,7 @@ fn setup_and_round_remarks(rows: &[Row]) -> Vec<String> {
     remarks
 }
 
-fn empty_table() -> Table {
+fn empty_rate_table() -> Table {
     Table::new([
         Column::text("step"),
         Column::figures("time"),
@@ -139,18 +169,36 @@ fn empty_table() -> Table {
     ])
 }
 
+fn empty_latency_table() -> Table {
+    let mut columns = vec![Column::text("step"), Column::text("I/O")];
+    // A narrow terminal loses p90 first, and then p99, which the other table has too.
+    for (percentile, drop_rank) in Percentile::ALL.into_iter().zip([3, 1, 2, 6, 5, 4]) {
+        columns.push(Column::figures(percentile.to_string()).with_drop_rank(drop_rank));
+    }
+    columns.extend([Column::figures("max"), Column::text("notes")]);
+    Table::new(columns)
+}
+
 /// Adds a line for each of `directions`. The first line also has the cells of the `step`.
-fn add_lines(table: &mut Table, mut step: StepCells, directions: Vec<DirectionCells>) {
+fn add_lines(tables: &mut DriveTables, mut step: StepCells, directions: Vec<DirectionCells>) {
     for cells in directions {
         let step = mem::take(&mut step);
-        table.add_row([
+        if !cells.direction.is_empty() {
+            let latencies = cells.percentiles.iter().chain([&cells.max_latency]);
+            let mut line = vec![step.label.as_str(), cells.direction];
+            line.extend(latencies.map(|cell| cell.as_deref().unwrap_or(NOT_AVAILABLE)));
+            line.push(&step.notes);
+            tables.latencies.add_row(line);
+            tables.has_too_few_ios |= cells.has_too_few_ios;
+        }
+        tables.rates.add_row([
             step.label,
             step.time,
             cells.direction.to_owned(),
             cells.mb_per_s.unwrap_or_default(),
             cells.iops.unwrap_or_default(),
             cells.mean_latency.unwrap_or_default(),
-            cells.p99_latency.unwrap_or_default(),
+            cells.percentiles[Percentile::P99 as usize].clone().unwrap_or_default(),
             cells.write_amplification.unwrap_or_default(),
             step.watts,
             step.sparkline,
@@ -163,7 +211,7 @@ fn add_lines(table: &mut Table, mut step: StepCells, directions: Vec<DirectionCe
 
 /// Adds a line for each direction of a row's I/O. A step that neither read nor wrote gets one line,
 /// without rates.
-fn add_row_lines(table: &mut Table, row: &Row, notes: String) {
+fn add_row_lines(tables: &mut DriveTables, row: &Row, notes: String) {
     let mut step = StepCells {
         label: row.step.label(),
         sparkline: rate_sparkline(row),
@@ -193,14 +241,14 @@ fn add_row_lines(table: &mut Table, row: &Row, notes: String) {
     if directions.is_empty() {
         directions.push(DirectionCells::default());
     }
-    add_lines(table, step, directions);
+    add_lines(tables, step, directions);
 }
 
-/// Returns the cells of each direction in which a step did I/O. A step that only trimmed or flushed
-/// has none.
+/// Returns the cells of each direction in which a step did I/O. A `trim` or `flush` step only
+/// prepares the drive, and has none.
 fn measured_directions(row: &Row, measurement: &Measurement) -> Vec<DirectionCells> {
     let Measurement { tallies, histograms, elapsed, .. } = measurement;
-    if tallies.transfers().timed_ios() == 0 {
+    if measurement.headline().timed_ios() == 0 {
         return Vec::new();
     }
 
@@ -222,7 +270,11 @@ fn measured_directions(row: &Row, measurement: &Measurement) -> Vec<DirectionCel
 }
 
 /// Adds a line for each direction in which a step's streams, taken together, did I/O.
-fn add_stream_total_lines(table: &mut Table, total: &StreamTotal, footnotes: &mut Footnotes) {
+fn add_stream_total_lines(
+    tables: &mut DriveTables,
+    total: &StreamTotal,
+    footnotes: &mut Footnotes,
+) {
     let step = total.rows[0].step;
     let name = display::join_non_empty([&step.name, &step.point.to_string(), "total"]);
     let step_cells = StepCells {
@@ -245,7 +297,7 @@ fn add_stream_total_lines(table: &mut Table, total: &StreamTotal, footnotes: &mu
             directions.push(DirectionCells::new(direction, tally, histogram, total.elapsed));
         }
     }
-    add_lines(table, step_cells, directions);
+    add_lines(tables, step_cells, directions);
 }
 
 /// Describes what a step produced besides its rates: the score that a hook (an external program)
@@ -290,7 +342,11 @@ impl DirectionCells {
             mb_per_s: mb_per_s.map(display::figure),
             iops: tally.iops(elapsed).map(display::count),
             mean_latency: tally.mean_latency_ns().map(|ns| format_latency(ns as u64)),
-            p99_latency: tally.quantile_ns(histogram, 0.99).map(format_latency),
+            percentiles: Percentile::all_latencies_ns(tally, histogram)
+                .map(|ns| ns.map(format_latency)),
+            max_latency: tally.max_latency_ns().map(format_latency),
+            has_too_few_ios: histogram.has_buckets()
+                && tally.timed_ios() < Percentile::P99_999.min_ios(),
             write_amplification: None,
         }
     }
@@ -302,10 +358,10 @@ impl DirectionCells {
             &mut self.mb_per_s,
             &mut self.iops,
             &mut self.mean_latency,
-            &mut self.p99_latency,
+            &mut self.max_latency,
             &mut self.write_amplification,
         ];
-        for figure in figures.into_iter().flatten() {
+        for figure in figures.into_iter().chain(&mut self.percentiles).flatten() {
             if row.status != StepStatus::Done {
                 *figure = format!("({figure})");
             } else if row.validity() == Validity::Invalid {

@@ -11,6 +11,7 @@ use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{Latencies, Measurement, Percentiles, Sample, StepLimit, Tally};
+use ssdrig_model::percentile::Percentile;
 use ssdrig_model::results::{DirectionTotal, GroupTotal, Results, Row, StreamTotal};
 use ssdrig_model::run::Run;
 use ssdrig_model::verification::{Flaw, Verification};
@@ -19,23 +20,27 @@ use super::{SampleStream, gates, replay};
 use crate::json::{self, SCHEMA_VERSION};
 use crate::{display, health, report_table};
 
-/// Writes the JSON of a run. If `samples` are given, each row (one drive's result in one step) gets
-/// its own samples, under the key `samples`.
+/// What each row (one drive's result in one step) has in the JSON only on request.
+#[derive(Default)]
+pub(super) struct Extras<'a> {
+    /// The samples of the whole run. Each row gets its own, under the key `samples`.
+    pub samples: Option<SampleStream<'a>>,
+    pub has_histograms: bool,
+}
+
+/// Writes the JSON of a run.
 ///
 /// The lists that grow with the run are made one item at a time, so that the whole document is
 /// never in memory.
-pub(super) fn write(
-    results: &Results,
-    samples: Option<SampleStream>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+pub(super) fn write(results: &Results, extras: Extras, out: &mut dyn Write) -> io::Result<()> {
     let run = results.run;
     // Serde serialises through shared references, but reading a sample advances the stream, so the
     // stream goes in a `RefCell`.
-    let samples = samples.map(RefCell::new);
+    let samples = extras.samples.map(RefCell::new);
     let rows = LazyList(|| {
-        results.rows.iter().map(|row| RowWithSamples {
+        results.rows.iter().map(|row| RowWithExtras {
             fields: row_json(row),
+            histogram: if extras.has_histograms { Some(buckets(row)) } else { None },
             samples: samples.as_ref().map(|stream| RowSamples { row, stream }),
         })
     });
@@ -75,11 +80,36 @@ impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for LazyList<F> {
 
 /// An item of the `results` list.
 #[derive(Serialize)]
-struct RowWithSamples<'a, 'b> {
+struct RowWithExtras<'a, 'b> {
     #[serde(flatten)]
     fields: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
+    histogram: Option<Vec<Bucket>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     samples: Option<RowSamples<'a, 'b>>,
+}
+
+/// One bucket of a latency histogram.
+#[derive(Serialize)]
+pub(super) struct Bucket {
+    pub direction: &'static str,
+    /// The latency in the middle of the bucket.
+    pub latency_us: f64,
+    pub count: u64,
+}
+
+/// Returns the buckets that hold any of a row's I/Os, by direction and then by latency.
+pub(super) fn buckets(row: &Row) -> Vec<Bucket> {
+    let Some(Measurement { tallies, histograms, .. }) = row.measurement else { return Vec::new() };
+    let mut buckets = Vec::new();
+    for (direction, (tally, histogram)) in tallies.zip(histograms).named() {
+        for (latency_ns, count) in histogram.buckets() {
+            // Percentiles are capped at the maximum too, so these buckets give the same ones.
+            let latency_us = microseconds(latency_ns.min(tally.latency_max_ns));
+            buckets.push(Bucket { direction, latency_us, count });
+        }
+    }
+    buckets
 }
 
 /// A JSON array of one row's samples, which are taken from the stream as they are written.
@@ -147,6 +177,8 @@ pub(super) fn row_json(row: &Row) -> Value {
     }
     value["inherited_notes"] = row.inherited_doubts().map(json::doubt).collect();
     value["unsent_ios"] = json!(row.measurement.and_then(unsent_ios));
+    let latencies = row.measurement.map(Measurement::transfer_latencies);
+    value["latency_us"] = json!(latencies.and_then(|all| latency_json(&all.tally, &all.histogram)));
     value["paused_seconds"] = seconds(row.measurement.and_then(|measurement| measurement.paused));
     value
 }
@@ -204,7 +236,7 @@ fn limit_name(limit: StepLimit) -> &'static str {
 /// Returns how many I/Os were due but never sent. Only a step that measures lag (how late each I/O
 /// is sent) has a schedule for its I/Os, so any other step gives `None`.
 fn unsent_ios(measurement: &Measurement) -> Option<u64> {
-    if measurement.lag.is_some() { Some(measurement.tallies.transfers().unsent) } else { None }
+    if measurement.lag.is_some() { Some(measurement.transfers_and_trims().unsent) } else { None }
 }
 
 fn warmup_json(measurement: &Measurement) -> Value {
@@ -255,12 +287,12 @@ fn flaw_json(flaw: &Flaw) -> Value {
 
 /// Returns the counts, rates and latencies of one direction of I/O, or null if it had no I/O.
 fn direction_json(tally: &Tally, histogram: &Histogram, elapsed: Duration) -> Value {
-    rates_json(tally, Percentiles::from_histogram(tally, histogram), elapsed)
+    rates_json(tally, latency_json(tally, histogram), elapsed)
 }
 
-/// Returns the same as [`direction_json`], from percentiles that are already known.
-fn rates_json(tally: &Tally, percentiles: Option<Percentiles>, elapsed: Duration) -> Value {
-    let Some(latency) = latency_json(tally, percentiles) else { return Value::Null };
+/// Returns the same as [`direction_json`], given the value of its `latency_us`.
+fn rates_json(tally: &Tally, latency: Option<Value>, elapsed: Duration) -> Value {
+    let Some(latency) = latency else { return Value::Null };
     let mut value = json!({
         "ios": tally.ios,
         "bytes": tally.bytes,
@@ -273,7 +305,21 @@ fn rates_json(tally: &Tally, percentiles: Option<Percentiles>, elapsed: Duration
 }
 
 /// Returns the latencies in microseconds, or `None` if no I/O was timed.
-fn latency_json(tally: &Tally, percentiles: Option<Percentiles>) -> Option<Value> {
+fn latency_json(tally: &Tally, histogram: &Histogram) -> Option<Value> {
+    if tally.timed_ios() == 0 {
+        return None;
+    }
+    let mut value = json!({"mean": tally.mean_latency_ns().map(|ns| ns / 1e3)});
+    let latencies_ns = Percentile::all_latencies_ns(tally, histogram);
+    for (percentile, latency_ns) in Percentile::ALL.into_iter().zip(latencies_ns) {
+        value[percentile.key()] = json!(latency_ns.map(microseconds));
+    }
+    value["max"] = json!(tally.max_latency_ns().map(microseconds));
+    Some(value)
+}
+
+/// Returns the same as [`latency_json`] for a sample, which keeps only three percentiles.
+fn sample_latency_json(tally: &Tally, percentiles: Option<Percentiles>) -> Option<Value> {
     if tally.timed_ios() == 0 {
         return None;
     }
@@ -290,7 +336,8 @@ pub(super) fn sample_json(sample: &Sample) -> Value {
     let mut value =
         json!({"end_seconds": sample.end.as_secs_f64(), "seconds": sample.length.as_secs_f64()});
     for (direction, (tally, percentiles)) in sample.tallies.zip(&sample.percentiles).named() {
-        value[direction] = rates_json(tally, **percentiles, sample.length);
+        value[direction] =
+            rates_json(tally, sample_latency_json(tally, **percentiles), sample.length);
     }
     value
 }
@@ -298,7 +345,7 @@ pub(super) fn sample_json(sample: &Sample) -> Value {
 /// Returns the total of the drives that ran one step together.
 fn total_json(total: &GroupTotal) -> Value {
     let Latencies { tally, histogram } = &total.flush;
-    let flush_latency = latency_json(tally, Percentiles::from_histogram(tally, histogram));
+    let flush_latency = latency_json(tally, histogram);
     json!({
         "step": total.step.name,
         "point": json::point(&total.step.point),
@@ -321,7 +368,7 @@ fn total_rates_json(rates: &DirectionTotal) -> Value {
     json!({
         "mb_per_s": rates.mb_per_s,
         "sum_mb_per_s": rates.sum_mb_per_s,
-        "latency_us": latency_json(&rates.tally, Percentiles::from_histogram(&rates.tally, &rates.histogram)),
+        "latency_us": latency_json(&rates.tally, &rates.histogram),
     })
 }
 

@@ -5,6 +5,7 @@ mod charts;
 mod csv;
 mod drive_table;
 mod gates;
+pub mod histograms;
 mod json;
 mod junit;
 mod replay;
@@ -51,7 +52,7 @@ impl Reportable for Results<'_> {
     }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        json::write(self, None, out)
+        json::write(self, json::Extras::default(), out)
     }
 
     fn write_csv(&self, csv: &mut CsvWriter) -> io::Result<()> {
@@ -109,7 +110,7 @@ fn warnings(run: &Run) -> Vec<Warning> {
 fn sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
     let mut sections = Vec::new();
     for rows in rows_by_drive(results) {
-        sections.push(drive_table::section(rows, footnotes));
+        sections.extend(drive_table::sections(rows, footnotes));
     }
     sections.push(health_section(results.run));
     sections.push(totals::section(results, footnotes));

@@ -27,7 +27,7 @@ impl<'a> SampleStream<'a> {
 
     /// Writes the run's JSON, with each row's samples inside that row.
     pub fn write_json(self, results: &Results, out: &mut dyn Write) -> io::Result<()> {
-        json::write(results, Some(self), out)
+        json::write(results, json::Extras { samples: Some(self), has_histograms: false }, out)
     }
 
     /// Writes CSV that has a line for each sample.

@@ -5,6 +5,7 @@
 
 use indexmap::IndexMap;
 use ssdrig_model::measurement::{Latencies, Measurement};
+use ssdrig_model::percentile::Percentile;
 use ssdrig_model::results::{Row, Series};
 
 use super::title_with_drive;
@@ -13,15 +14,9 @@ use crate::chart::{
 };
 use crate::{display, step};
 
-const PERCENTILES: [f64; 6] = [50.0, 90.0, 99.0, 99.9, 99.99, 99.999];
-
 /// The bays of a run share this many charts equally. Each bay's share is rounded up, so the total
 /// can be higher.
 const MAX_CHARTS: usize = 6;
-
-/// A percentile is drawn only if at least this many I/Os lie beyond it. The number is 1, less an
-/// allowance for floating-point error.
-const MIN_TAIL_IOS: f64 = 0.999;
 
 /// A latency curve, with the rows that it was made from.
 struct LatencyCurve<'a> {
@@ -66,20 +61,26 @@ pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<
 /// A function that picks one kind of latency out of a step's measurement.
 type LatenciesOf = fn(&Measurement) -> Latencies;
 
-/// Returns the kinds of latency that a series measured, each with its name in the legend. One kind
-/// is for reads and writes together, and the other is for flushes. The list is empty for a step
-/// that neither read nor wrote.
+/// Returns the kinds of latency that a series measured, each with its name in the legend. The first
+/// is that of the step's headline I/Os, and the others are those of any TRIMs and flushes among
+/// them. The list is empty for a step that is no workload.
 fn measured_latencies(series: &Series) -> Vec<(String, LatenciesOf)> {
-    let tallies: Vec<_> =
-        series.0.iter().filter_map(|row| Some(row.measurement?.tallies)).collect();
-    if tallies.iter().all(|tallies| tallies.transfers().timed_ios() == 0) {
+    let measurements: Vec<_> = series.0.iter().filter_map(|row| row.measurement).collect();
+    if measurements.iter().all(|measured| measured.headline().timed_ios() == 0) {
         return Vec::new();
     }
 
     let name = step::describe(series.last().step);
     let mut kinds: Vec<(String, LatenciesOf)> =
         vec![(name.clone(), Measurement::transfer_latencies)];
-    if tallies.iter().any(|tallies| tallies.flush.ios > 0) {
+    if measurements.iter().any(|measured| measured.tallies.trim.ios > 0 && !measured.measures_trims)
+    {
+        kinds.push((format!("{name}, TRIM"), |measured| Latencies {
+            tally: measured.tallies.trim,
+            histogram: measured.histograms.trim.clone(),
+        }));
+    }
+    if measurements.iter().any(|measured| measured.tallies.flush.ios > 0) {
         kinds.push((format!("{name}, flush"), Measurement::flush_latencies));
     }
     kinds
@@ -95,14 +96,12 @@ fn percentile_curve(name: String, series: &Series, latencies_of: LatenciesOf) ->
     }
 
     let mut points = Vec::new();
-    for (index, percentile) in PERCENTILES.into_iter().enumerate() {
-        let quantile = percentile / 100.0;
-        let tail_ios = (1.0 - quantile) * merged.tally.timed_ios() as f64;
-        if tail_ios < MIN_TAIL_IOS {
+    let latencies_ns = Percentile::all_latencies_ns(&merged.tally, &merged.histogram);
+    for (index, percentile) in Percentile::ALL.into_iter().enumerate() {
+        if merged.tally.timed_ios() < percentile.tail_one_in() {
             break;
         }
-        let latency_us = merged.quantile_ns(quantile).map(|ns| ns as f64 / 1e3);
-        points.push((index as f64, latency_us));
+        points.push((index as f64, latencies_ns[index].map(|ns| ns as f64 / 1e3)));
     }
     Curve::with_gaps(name, CurveStyle::LineWithDots, points)
 }
@@ -136,7 +135,7 @@ fn chart(latency_curves: Vec<LatencyCurve>) -> Chart {
         curves.push(curve);
     }
 
-    let x_axis = Axis::categorical("percentile", PERCENTILES.iter().map(ToString::to_string));
+    let x_axis = Axis::categorical("percentile", Percentile::ALL.map(Percentile::number));
     let mut plot = LinePlot::new(x_axis, "latency", curves);
     plot.use_logarithmic_y_axis();
     for tick in &mut plot.y_axis.ticks {
