@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use ssdrig_model::event::{Entry, Event, RowId, StepResult, StepStatus};
-use ssdrig_model::measurement::{ByDirection, Sample, Tally};
+use ssdrig_model::measurement::{Sample, Tally};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{self, rough_duration};
@@ -170,7 +170,7 @@ impl ProgressDisplay {
             None if step.summary == step.name => stderr::line(&title),
             None => stderr::line(format_args!("{title}: {}", printable(&step.summary))),
         }
-        self.running_steps.insert(row_id, RunningStep::new(title, bar));
+        self.running_steps.insert(row_id, RunningStep::new(title, step.is_trim_workload(), bar));
     }
 
     fn add_bar(&self, title: &str) -> Option<ProgressBar> {
@@ -191,7 +191,8 @@ impl ProgressDisplay {
             // note makes the figures invalid, the line leaves the rate out.
             let is_valid = result.status == StepStatus::Done
                 && !result.notes.iter().any(|note| note.invalidates);
-            if is_valid && let Some(rate) = format_rate(&measurement.tallies, measurement.elapsed) {
+            if is_valid && let Some(rate) = format_rate(measurement.headline(), measurement.elapsed)
+            {
                 line += &format!(", {rate}");
             }
         }
@@ -222,6 +223,7 @@ impl Drop for ProgressDisplay {
 /// The display of one step on one drive.
 struct RunningStep {
     title: String,
+    measures_trims: bool,
     bar: Option<ProgressBar>,
     /// The end of the latest sample, measured from the start of the step.
     sampled_until: Duration,
@@ -232,9 +234,10 @@ struct RunningStep {
 }
 
 impl RunningStep {
-    fn new(title: String, bar: Option<ProgressBar>) -> Self {
+    fn new(title: String, measures_trims: bool, bar: Option<ProgressBar>) -> Self {
         Self {
             title,
+            measures_trims,
             bar,
             sampled_until: Duration::ZERO,
             recent_mb_per_s: Vec::new(),
@@ -249,7 +252,8 @@ impl RunningStep {
             return;
         }
         self.sampled_until = sample.end;
-        if let Some(mb_per_s) = sample.tallies.transfers().mb_per_s(sample.length) {
+        let headline = sample.headline(self.measures_trims);
+        if let Some(mb_per_s) = headline.mb_per_s(sample.length) {
             self.recent_mb_per_s.push(mb_per_s);
         }
         if self.recent_mb_per_s.len() > SPARKLINE_SAMPLES {
@@ -263,7 +267,7 @@ impl RunningStep {
         }
 
         let mut details = Vec::new();
-        if let Some(rate) = format_rate(&sample.tallies, sample.length) {
+        if let Some(rate) = format_rate(headline, sample.length) {
             details.push(rate);
         }
         if let Some(time_left) = self.time_left(sample.progress_permille) {
@@ -301,11 +305,10 @@ impl RunningStep {
     }
 }
 
-/// Formats the throughput of reads and writes together. Returns `None` if there were none.
-fn format_rate(tallies: &ByDirection<Tally>, elapsed: Duration) -> Option<String> {
-    let transfers = tallies.transfers();
-    if transfers.ios == 0 {
+/// Formats the throughput of the I/Os in `tally`. Returns `None` if there were none.
+fn format_rate(tally: Tally, elapsed: Duration) -> Option<String> {
+    if tally.ios == 0 {
         return None;
     }
-    Some(format!("{} MB/s", display::figure(transfers.mb_per_s(elapsed)?)))
+    Some(format!("{} MB/s", display::figure(tally.mb_per_s(elapsed)?)))
 }

@@ -10,6 +10,7 @@ use ssdrig_model::event::{Entry, Event, RowId, StepStatus};
 use ssdrig_model::health::Health;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::{ByDirection, Measurement, Sample, Tally};
+use ssdrig_model::plan::StepOutline;
 use ssdrig_model::run::Run;
 use ssdrig_model::timeline::MIN_SAMPLE_LENGTH;
 
@@ -68,6 +69,8 @@ pub(crate) struct DriveActivity {
     step: u32,
     /// The step's name and position, as in "fill (step 2 of 5)".
     pub label: String,
+    /// Whether the step only TRIMs, so that its throughput is that of its TRIMs.
+    measures_trims: bool,
     /// How much of the step is done, in thousandths.
     pub progress_permille: u32,
     /// The latest throughput of each of the step's streams, by the stream's step index.
@@ -289,10 +292,14 @@ impl DriveStats {
         }
 
         let name = steps[first_stream].label();
+        let later_streams =
+            steps[first_stream + 1..].iter().take_while(|step| step.position.runs_with_previous);
+        let mut streams = later_streams.chain([&steps[first_stream]]);
         self.activity = Some(DriveActivity {
             run: id,
             step: first_stream as u32,
             label: format!("{name} (step {} of {})", first_stream + 1, steps.len()),
+            measures_trims: streams.all(StepOutline::is_trim_workload),
             progress_permille: 0,
             stream_mb_per_s: BTreeMap::new(),
             recent_mb_per_s,
@@ -313,11 +320,11 @@ impl DriveStats {
 impl DriveActivity {
     /// Records a sample of the stream whose step index is `stream`.
     fn record_sample(&mut self, stream: u32, sample: &Sample) {
-        let transfers = sample.tallies.transfers();
+        let headline = sample.headline(self.measures_trims);
         self.progress_permille = sample.progress_permille;
         push_bounded(
             &mut self.recent_max_latencies_ns,
-            transfers.latency_max_ns,
+            headline.latency_max_ns,
             MAX_LATENCY_SAMPLES,
         );
 
@@ -328,7 +335,7 @@ impl DriveActivity {
         if sample.length < MIN_SAMPLE_LENGTH && !is_first_sample {
             return;
         }
-        if let Some(mb_per_s) = transfers.mb_per_s(sample.length) {
+        if let Some(mb_per_s) = headline.mb_per_s(sample.length) {
             self.stream_mb_per_s.insert(stream, mb_per_s);
         }
 

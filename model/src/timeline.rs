@@ -83,9 +83,10 @@ pub struct Rollup {
     pub length: Duration,
     pub read: DirectionRollup,
     pub write: DirectionRollup,
+    pub trim: DirectionRollup,
 }
 
-/// The reads, or the writes, of a roll-up.
+/// The reads, the writes or the TRIMs of a roll-up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct DirectionRollup {
     pub bytes: u64,
@@ -170,6 +171,7 @@ impl StepTimeline {
                 last.append(&next);
                 last.read.copy_extremes_from(&before.read);
                 last.write.copy_extremes_from(&before.write);
+                last.trim.copy_extremes_from(&before.trim);
                 // At level 0 the roll-up is one sample, now slightly longer, so its rate is simply
                 // its new mean.
                 if self.level == 0 {
@@ -252,6 +254,7 @@ impl Rollup {
             length: sample.length,
             read: direction(&sample.tallies.read, sample.percentiles.read),
             write: direction(&sample.tallies.write, sample.percentiles.write),
+            trim: direction(&sample.tallies.trim, sample.percentiles.trim),
         };
         rollup.set_extremes_to_mean();
         rollup
@@ -259,7 +262,7 @@ impl Rollup {
 
     /// Sets the lowest and the highest rate to the mean rate, as is right for a single sample.
     fn set_extremes_to_mean(&mut self) {
-        for direction in [&mut self.read, &mut self.write] {
+        for direction in [&mut self.read, &mut self.write, &mut self.trim] {
             let bytes_per_s =
                 (u128::from(direction.bytes) * 1_000_000_000).checked_div(self.length.as_nanos());
             direction.lowest_bytes_per_s = bytes_per_s.unwrap_or(0) as u64;
@@ -273,6 +276,7 @@ impl Rollup {
         self.length += next.length;
         self.read.append(&next.read);
         self.write.append(&next.write);
+        self.trim.append(&next.trim);
     }
 
     /// Adds another stream's roll-up of the same time.
@@ -281,6 +285,7 @@ impl Rollup {
         self.length = self.length.max(other.length);
         self.read.add_concurrent(&other.read);
         self.write.add_concurrent(&other.write);
+        self.trim.add_concurrent(&other.trim);
     }
 
     /// Adds up the roll-up's reads and writes.

@@ -164,6 +164,7 @@ fn lacks_direction(kind: StepKind, metric: Metric) -> bool {
     let only_direction = match kind {
         StepKind::SequentialRead | StepKind::RandomRead => Direction::Read,
         StepKind::SequentialWrite | StepKind::RandomWrite => Direction::Write,
+        StepKind::SequentialTrim | StepKind::RandomTrim => Direction::Trim,
         _ => return false,
     };
     metric.direction.is_some_and(|direction| direction != only_direction)

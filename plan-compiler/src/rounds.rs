@@ -3,10 +3,11 @@
 
 use std::collections::HashSet;
 
-use ssdrig_model::metric::{Metric, MetricKind};
-use ssdrig_model::plan::{Coordinate, Step};
+use ssdrig_model::metric::{Direction, Metric, MetricKind};
+use ssdrig_model::plan::{Coordinate, IoKind, Step, StepAction};
 use ssdrig_model::steady::WINDOW_ROUNDS;
 use ssdrig_model::text::Complaint;
+use ssdrig_model::units::Share;
 
 use crate::document::Node;
 use crate::matrix;
@@ -68,7 +69,27 @@ fn read_figure(
         .help(format!("write {EXAMPLE}"));
         problems.add(node.origin, complaint);
     }
-    Some((*matches.first()?, metric))
+    let index = *matches.first()?;
+    problems.check(node.origin, check_direction(&one_round[index as usize], metric));
+    Some((index, metric))
+}
+
+/// Refuses to track a direction in which `step` does no I/O, because that could never be steady.
+fn check_direction(step: &Step, metric: Metric) -> Result<(), Complaint> {
+    let Some(direction) = metric.direction else { return Ok(()) };
+    let StepAction::Transfer(transfer) = &step.action else { return Ok(()) };
+    let kind = match direction {
+        Direction::Read => IoKind::Read,
+        Direction::Write => IoKind::Write,
+        Direction::Trim => IoKind::Trim,
+    };
+    // Only its trace says what a replay does.
+    let is_replay = transfer.options.replay.is_some();
+    if is_replay || transfer.options.share_of(kind, transfer.reads) != Share::NONE {
+        return Ok(());
+    }
+    Err(Complaint::new(format!("step `{}` has no {}s to track", step.name, direction.name()))
+        .help("change the `direction`, or leave it out"))
 }
 
 fn is_at(step: &Step, wanted: &Coordinate, overridden_keys: &HashSet<String>) -> bool {

@@ -97,13 +97,15 @@ pub(crate) fn with_block_size(workload: &str, settings: &Point) -> String {
     with_settings(workload.to_owned(), settings)
 }
 
-/// Returns the words for the kind of a read, write or mixed step, or `None` for any other step.
+/// Returns the words for the kind of a workload, or `None` for any other step.
 fn workload_in_words(step: &StepOutline) -> Option<&'static str> {
     let (_, kind) = StepKind::NAMES.into_iter().find(|(name, _)| *name == step.kind_name)?;
     match kind {
         StepKind::SequentialRead => Some("sequential read"),
         StepKind::SequentialWrite => Some("sequential write"),
         StepKind::SequentialMixed => Some("sequential read/write"),
+        StepKind::SequentialTrim => Some("sequential TRIM"),
+        StepKind::RandomTrim => Some("random TRIM"),
         StepKind::RandomRead => Some("random read"),
         StepKind::RandomWrite => Some("random write"),
         StepKind::RandomMixed => Some("random read/write"),

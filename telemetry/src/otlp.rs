@@ -31,6 +31,11 @@ const LARGE_METRIC_PREFIXES: [&str; 2] = ["ssdrig.drive.", "ssdrig.spool."];
 /// rest. The limit leaves room for 50,000 drives.
 const MAX_SERIES: usize = 200_000;
 
+/// The metric that has a time series for each bucket of each drive's two latency histograms, and
+/// its own limit for the same number of drives.
+const BUCKET_METRIC: &str = "ssdrig.drive.latency.bucket";
+const MAX_BUCKET_SERIES: usize = 1_100_000;
+
 static UNSCRAPED_METER: OnceLock<Meter> = OnceLock::new();
 
 /// Returns the meter for instruments that are exported by OTLP, but left out of Prometheus's
@@ -183,5 +188,6 @@ fn raise_series_limit(instrument: &Instrument) -> Option<Stream> {
     if !LARGE_METRIC_PREFIXES.iter().any(|prefix| instrument.name().starts_with(prefix)) {
         return None;
     }
-    Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok()
+    let limit = if instrument.name() == BUCKET_METRIC { MAX_BUCKET_SERIES } else { MAX_SERIES };
+    Stream::builder().with_cardinality_limit(limit).build().ok()
 }

@@ -2,7 +2,7 @@
 //! comparisons. The histograms behind the percentiles can be exported.
 
 use serde_json::Value;
-use ssdrig_tests::{Home, column, home, list, number, row};
+use ssdrig_tests::{Home, column, finding, home, list, number, row};
 
 use crate::assertions::assert_contains;
 use crate::outputs::{output_as, parse_csv, unwrap_lines};
@@ -199,4 +199,44 @@ fn fail_if_worse_fails_on_a_regression_and_never_passes_what_it_cannot_decide() 
     compare("1 4", 3).assert_stderr_has("B has no such step");
     compare("1 2 --metric p99_99_latency_us", 3).assert_stderr_has("p99.99 needs 10000 I/Os");
     compare("1 2 --metric score", 3).assert_stderr_has("share no step with score");
+}
+
+#[test]
+fn trims_are_measured_like_reads_and_writes() {
+    let home = home!();
+    home.write(
+        "plan.toml",
+        "defaults = { span = '8MiB' }
+        step = [
+            { do = 'fill' },
+            { name = 't', do = 'random-trim', rate = '100 IOPS', duration = '12s' },
+            { name = 'mix', do = 'random-mixed', trims = '10%', bytes = '4MiB' },
+        ]
+        report = [{ kind = 'cliff', metric = 'iops', steps = ['t'] }, { kind = 'grid' }]
+        gate = [
+            { step = 't', metric = 'iops', at_least = 99, at_most = 101 },
+            { step = 'mix', metric = 'max_latency_us', direction = 'trim', at_most = 1e9 },
+        ]",
+    );
+    let report = home.json(RUN);
+
+    let trims = &row(&report, "t")["trim"];
+    assert_eq!(row(&report, "t")["latency_us"], trims["latency_us"]);
+    assert_eq!(report["gates"][1]["value"], row(&report, "mix")["trim"]["latency_us"]["max"]);
+    assert_contains(finding(&report, 0, 0), "The mean rate is 100 IOPS");
+    assert_eq!(report["reports"][1]["lines"][0]["trim"]["iops"], trims["iops"]);
+    assert_eq!(parse_csv(&output_as(&home, "report 1", "csv"))[1]["trim_ios"], "1200");
+
+    let page = output_as(&home, "report 1", "html");
+    assert_contains(&page, "TRIM rate over time");
+    assert_contains(&page, "mix, TRIM");
+}
+
+#[test]
+fn rounds_cannot_track_a_direction_that_their_step_lacks() {
+    let home = home!();
+    home.write_plan(&[
+        "do = 'rounds', track = [{ direction = 'read' }], step = [{ do = 'random-write', bytes = '1x' }]",
+    ]);
+    home.run("check plan.toml", 2).assert_stderr_has("has no reads to track");
 }

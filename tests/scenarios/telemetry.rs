@@ -5,10 +5,11 @@ use std::net::TcpListener;
 
 use serde_json::Value;
 use ssdrig_tests::otlp::{OtlpReceiver, spawn_exporting};
-use ssdrig_tests::{Home, Process, Signal, home};
+use ssdrig_tests::{Home, Process, Signal, home, number, row};
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 
-use crate::assertions::assert_contains;
+use crate::assertions::{assert_contains, assert_near};
+use crate::test_lab::TestLab;
 
 const PLAN: &str = "step = [{ name = 'write', do = 'sequential-write', bytes = '64MiB' }]";
 
@@ -26,6 +27,8 @@ fn a_run_in_the_lab_is_one_trace_whose_id_is_in_the_logs_and_its_bytes_are_count
     let trace_id = receiver.await_nested_spans(&["run", "submit", "part", "step"]);
     assert_eq!(report["trace_id"], trace_id);
     receiver.await_sum("ssdrig.drive.io", 64 << 20);
+    // 64 MiB is 512 writes of 128 KiB.
+    receiver.await_sum("ssdrig.drive.latency.count", 512);
     receiver.await_sum("ssdrig.agents", 1);
     receiver.await_sum("ssdrig.spool.backlog", 0);
     assert_eq!(
@@ -266,4 +269,27 @@ fn a_wrong_variable_is_named_and_does_not_stop_the_command() {
         assert_contains(&stderr, warning);
         assert!(!stderr.contains("hush"), "{stderr}");
     }
+}
+
+#[test]
+fn the_latency_histogram_counts_each_io_once_and_more_runs_add_no_series() {
+    let lab = TestLab::start();
+    let _agent = lab.home.start_agent("--name rig --sim textbook");
+    let values_of = |suffix: &str| -> Vec<f64> {
+        let series = format!("ssdrig_drive_latency_seconds_{suffix}{{disk_io_direction=\"write\"");
+        let metrics = lab.page("/metrics");
+        let lines = metrics.lines().filter(|line| line.starts_with(&series));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+    };
+
+    // Each run makes 32 writes of 128 KiB, which take this drive between 0.1 and 1 ms each.
+    let report = lab.home.json("submit plan.toml --on host=rig --wait");
+    let mean_us = number(&row(&report, "w")["write"]["latency_us"]["mean"]);
+    assert_near(&values_of("sum")[0].into(), 32.0 * mean_us / 1e6, 1e-9);
+
+    lab.home.run("rerun 1 --wait", 0);
+    let buckets = values_of("bucket");
+    assert_eq!(buckets[..3], [0.0; 3]);
+    assert_eq!(buckets[4..], [64.0; 7]);
+    assert_eq!(values_of("count"), [64.0]);
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::measurement::profile::Profile;
-use ssdrig_model::task::Task;
+use ssdrig_model::task::{Task, TaskAction};
 
 use crate::engine::{JobEnd, JobResult, WorkerSample};
 
@@ -45,6 +45,7 @@ struct StreamMerger {
     complete_count: usize,
     /// The stream's rate over time, if a report needs it to find where the rate fell off a cliff.
     profile: Option<Profile>,
+    measures_trims: bool,
     /// The merged result of the workers that have finished.
     result: Option<JobResult>,
 }
@@ -118,6 +119,7 @@ impl StreamMerger {
             incomplete: VecDeque::new(),
             complete_count: 0,
             profile: if task.needs_profile { Some(Profile::default()) } else { None },
+            measures_trims: matches!(&task.action, TaskAction::Transfer(load) if load.only_trims()),
             result: None,
         }
     }
@@ -133,7 +135,7 @@ impl StreamMerger {
         for merged in self.incomplete.drain(..newly_complete) {
             let sample = merged.with_percentiles();
             if let Some(profile) = &mut self.profile {
-                profile.add(&sample);
+                profile.add(&sample, self.measures_trims);
             }
             on_sample(sample);
         }

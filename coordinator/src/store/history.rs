@@ -147,7 +147,7 @@ fn history_entries(run: &Run) -> Vec<HistoryEntry> {
 
 fn moved_data(series: &Series) -> bool {
     let measurement = series.last().measurement;
-    measurement.is_some_and(|measurement| measurement.tallies.transfers().timed_ios() > 0)
+    measurement.is_some_and(|measurement| measurement.headline().timed_ios() > 0)
 }
 
 fn step_rate(series: &Series) -> Option<StepRate> {

@@ -29,7 +29,8 @@ pub const LONG_STALL: Duration = Duration::from_secs(2);
 /// Rates that differ by less than about this share count as the same rate.
 const SAME_RATE_TOLERANCE: f64 = 0.01;
 
-/// The running totals of a step's reads and writes, at up to 256 times in the step.
+/// The running totals of a step's [headline](super::Measurement::headline) I/Os, at up to 256 times
+/// in the step.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Profile(pub Vec<ProfilePoint>);
 
@@ -92,13 +93,13 @@ impl ProfilePoint {
 impl Profile {
     /// Adds the step's next sample. If the profile is full, the point that matters least is
     /// dropped.
-    pub fn add(&mut self, sample: &Sample) {
+    pub fn add(&mut self, sample: &Sample, measures_trims: bool) {
         let last = self.0.last().copied().unwrap_or_default();
-        let transfers = sample.tallies.transfers();
+        let headline = sample.headline(measures_trims);
         self.0.push(ProfilePoint {
             elapsed: sample.end,
-            ios: last.ios + transfers.ios,
-            bytes: last.bytes + transfers.bytes,
+            ios: last.ios + headline.ios,
+            bytes: last.bytes + headline.bytes,
         });
 
         if self.0.len() > MAX_POINTS {
@@ -359,13 +360,14 @@ mod tests {
         for second in 0..seconds {
             let end = Duration::from_secs(second + 1);
             let length = Duration::from_secs(1);
-            profile.add(&Sample {
+            let sample = Sample {
                 percentiles: Default::default(),
                 end,
                 length,
                 tallies: wrote(megabytes(second)).tallies,
                 progress_permille: 0,
-            });
+            };
+            profile.add(&sample, false);
         }
         profile
     }

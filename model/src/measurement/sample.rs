@@ -20,6 +20,13 @@ pub struct Sample {
     pub progress_permille: u32,
 }
 
+impl Sample {
+    /// The sample's share of its step's [headline](super::Measurement::headline) I/Os.
+    pub fn headline(&self, measures_trims: bool) -> Tally {
+        if measures_trims { self.tallies.trim } else { self.tallies.transfers() }
+    }
+}
+
 /// The latencies that 50%, 99% and 99.9% of some I/Os did not exceed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Percentiles {

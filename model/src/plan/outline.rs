@@ -137,6 +137,10 @@ impl StepOutline {
         self.kind() == Some(kind)
     }
 
+    pub fn is_trim_workload(&self) -> bool {
+        self.kind().is_some_and(StepKind::is_trim_workload)
+    }
+
     /// Whether both steps do the same thing to a drive, whatever their names.
     pub fn has_same_settings(&self, other: &Self) -> bool {
         self.is_identified_by(other.fingerprint, &other.summary)

@@ -18,6 +18,7 @@ pub struct StreamTotal<'a> {
     pub elapsed: Duration,
     pub read: Latencies,
     pub write: Latencies,
+    pub trim: Latencies,
     pub flush: Latencies,
 }
 
@@ -60,6 +61,7 @@ impl<'a> StreamTotal<'a> {
             elapsed: Duration::ZERO,
             read: Latencies::default(),
             write: Latencies::default(),
+            trim: Latencies::default(),
             flush: Latencies::default(),
         };
         for row in rows {
@@ -74,13 +76,18 @@ impl<'a> StreamTotal<'a> {
             total.elapsed = total.elapsed.max(*elapsed);
             total.read.add(&tallies.read, &histograms.read);
             total.write.add(&tallies.write, &histograms.write);
+            total.trim.add(&tallies.trim, &histograms.trim);
             total.flush.add(&tallies.flush, &histograms.flush);
         }
         Some(total)
     }
 
-    /// The throughput of the reads and writes together.
+    /// The throughput of the reads and writes together, or of the TRIMs if every stream is a TRIM
+    /// workload.
     pub fn mb_per_s(&self) -> Option<f64> {
+        if self.rows.iter().all(|row| row.step.is_trim_workload()) {
+            return self.trim.tally.mb_per_s(self.elapsed);
+        }
         mb_per_s(self.read.tally.bytes + self.write.tally.bytes, self.elapsed)
     }
 

@@ -10,8 +10,9 @@ use crate::drive::Drive;
 use crate::event::{RowId, StepStatus};
 use crate::histogram::Histogram;
 use crate::measurement::{Latencies, Measurement, Tally, TransferPeriod, mb_per_s};
+use crate::metric::Direction;
 use crate::note::{Note, Validity};
-use crate::plan::StepOutline;
+use crate::plan::{StepKind, StepOutline};
 use crate::run::Run;
 
 /// Drives that were all working for less than this share of a step did not really run together.
@@ -41,11 +42,14 @@ pub struct GroupTotal<'a> {
     pub skew: Option<Duration>,
     pub read: Option<DirectionTotal>,
     pub write: Option<DirectionTotal>,
+    /// The TRIMs of a workload. They have no rate for the time in which all the drives were working,
+    /// because an agent counts only reads and writes in that time.
+    pub trim: Option<DirectionTotal>,
     /// The latencies of the flushes. A flush transfers no data, so it has no rate.
     pub flush: Latencies,
 }
 
-/// The reads, or the writes, of all the drives that ran a step together.
+/// The reads, the writes or the TRIMs of all the drives that ran a step together.
 #[derive(Debug, Default)]
 pub struct DirectionTotal {
     /// The throughput in the time in which all of the drives were working, if there was such a
@@ -87,13 +91,6 @@ struct GroupTiming {
     /// Whether the drives' periods of overlap are close enough for their rates to be added up.
     can_add_rates: bool,
     skew: Option<Duration>,
-}
-
-/// The directions of I/O that have a throughput.
-#[derive(Clone, Copy)]
-enum DataDirection {
-    Read,
-    Write,
 }
 
 /// Returns the totals of every step. Where the drives of a step hardly overlapped, or one of them
@@ -153,8 +150,13 @@ fn add_up_step<'a>(
         is_latest_round: first_row.is_latest_round,
         overlap: timing.overlap,
         skew: timing.skew,
-        read: add_up_direction(&contributions, DataDirection::Read, &timing),
-        write: add_up_direction(&contributions, DataDirection::Write, &timing),
+        read: add_up_direction(&contributions, Direction::Read, &timing),
+        write: add_up_direction(&contributions, Direction::Write, &timing),
+        trim: if first_row.step.kind().and_then(StepKind::access).is_some() {
+            add_up_direction(&contributions, Direction::Trim, &timing)
+        } else {
+            None
+        },
         flush,
     })
 }
@@ -200,21 +202,22 @@ fn overlap_note(run: &Run, rows: &[&Row], overlap: f64) -> Option<Note> {
     }
 }
 
-/// Adds up the reads or the writes of the drives. Returns `None` if there were none.
+/// Adds up one direction of the drives' I/O. Returns `None` if there were none.
 fn add_up_direction(
     contributions: &[Contribution],
-    direction: DataDirection,
+    direction: Direction,
     timing: &GroupTiming,
 ) -> Option<DirectionTotal> {
     let mut total = DirectionTotal::default();
     let mut rates_in_overlap = Vec::new();
     for Contribution { measurement, overlap, .. } in contributions {
         let Measurement { elapsed, tallies, histograms, .. } = measurement;
-        let (tally, histogram, overlap_bytes) = match direction {
-            DataDirection::Read => (&tallies.read, &histograms.read, overlap.read_bytes),
-            DataDirection::Write => (&tallies.write, &histograms.write, overlap.write_bytes),
-        };
-        rates_in_overlap.push(mb_per_s(overlap_bytes, overlap.length));
+        let (tally, histogram) = (direction.pick(tallies), direction.pick(histograms));
+        rates_in_overlap.push(match direction {
+            Direction::Read => mb_per_s(overlap.read_bytes, overlap.length),
+            Direction::Write => mb_per_s(overlap.write_bytes, overlap.length),
+            Direction::Trim => None,
+        });
         total.sum_mb_per_s += tally.mb_per_s(*elapsed).unwrap_or(0.0);
         total.tally.add(tally);
         total.histogram.merge(histogram);

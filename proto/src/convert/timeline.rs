@@ -49,6 +49,7 @@ impl From<&Rollup> for v1::Rollup {
             length_ns: duration_to_ns(rollup.length),
             read: flow_to_wire(rollup.read),
             write: flow_to_wire(rollup.write),
+            trim: flow_to_wire(rollup.trim),
         }
     }
 }
@@ -60,6 +61,7 @@ impl From<v1::Rollup> for Rollup {
             length: Duration::from_nanos(rollup.length_ns),
             read: flow_from_wire(rollup.read),
             write: flow_from_wire(rollup.write),
+            trim: flow_from_wire(rollup.trim),
         }
     }
 }

@@ -248,7 +248,7 @@ fn add_row_lines(tables: &mut DriveTables, row: &Row, notes: String) {
 /// prepares the drive, and has none.
 fn measured_directions(row: &Row, measurement: &Measurement) -> Vec<DirectionCells> {
     let Measurement { tallies, histograms, elapsed, .. } = measurement;
-    if measurement.headline().timed_ios() == 0 {
+    if measurement.headline().timed_ios() == 0 && !row.step.is_trim_workload() {
         return Vec::new();
     }
 
@@ -290,9 +290,13 @@ fn add_stream_total_lines(
         both.add(&total.write.tally, &total.write.histogram);
     }
     let mut directions = Vec::new();
-    for (direction, Latencies { tally, histogram }) in
-        [("read", &total.read), ("write", &total.write), ("both", &both), ("flush", &total.flush)]
-    {
+    for (direction, Latencies { tally, histogram }) in [
+        ("read", &total.read),
+        ("write", &total.write),
+        ("both", &both),
+        ("trim", &total.trim),
+        ("flush", &total.flush),
+    ] {
         if tally.timed_ios() > 0 {
             directions.push(DirectionCells::new(direction, tally, histogram, total.elapsed));
         }

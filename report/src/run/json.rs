@@ -359,6 +359,7 @@ fn total_json(total: &GroupTotal) -> Value {
         "drives": total.drives.iter().map(|drive| drive.address()).collect::<Value>(),
         "read": total.read.as_ref().map(total_rates_json),
         "write": total.write.as_ref().map(total_rates_json),
+        "trim": total.trim.as_ref().map(total_rates_json),
         "flush": flush_latency.map(|latency| json!({"latency_us": latency})),
         "notes": json::doubts(&total.doubts),
     })
@@ -390,6 +391,7 @@ fn stream_total_json(total: &StreamTotal) -> Value {
         "mb_per_s": total.mb_per_s(),
         "read": direction(&total.read),
         "write": direction(&total.write),
+        "trim": direction(&total.trim),
         "flush": direction(&total.flush),
         "notes": json::doubts(&total.doubts()),
     });

@@ -33,11 +33,12 @@ pub(super) fn section(results: &Results, footnotes: &mut Footnotes) -> Section {
     let mut shown = 0;
     for total in totals.iter().filter(|total| total.is_latest_round) {
         shown += 1;
-        if let Some(rates) = &total.read {
-            table.add_row(cells(total, "read", rates, footnotes));
-        }
-        if let Some(rates) = &total.write {
-            table.add_row(cells(total, "write", rates, footnotes));
+        for (direction, rates) in
+            [("read", &total.read), ("write", &total.write), ("trim", &total.trim)]
+        {
+            if let Some(rates) = rates {
+                table.add_row(cells(total, direction, rates, footnotes));
+            }
         }
     }
 

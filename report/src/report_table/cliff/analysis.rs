@@ -72,7 +72,9 @@ impl RateAnalysis {
             profile,
             rate_of: if metric == Metric::IOPS { Tally::iops } else { Tally::mb_per_s },
             capacity_bytes: rows[0].drive?.capacity_bytes,
-            is_write_only: measurements.iter().all(|round| round.tallies.read.ios == 0),
+            is_write_only: measurements
+                .iter()
+                .all(|round| round.tallies.read.ios == 0 && !round.measures_trims),
             longest_silence,
         })
     }
@@ -209,7 +211,10 @@ fn profile_of_rounds(rounds: &[&Measurement]) -> Profile {
     let mut end = Duration::ZERO;
     for round in rounds {
         end += round.elapsed;
-        profile.add(&Sample { end, tallies: round.tallies, ..Sample::default() });
+        profile.add(
+            &Sample { end, tallies: round.tallies, ..Sample::default() },
+            round.measures_trims,
+        );
     }
     profile
 }

@@ -44,7 +44,7 @@ fn drive_charts(results: &Results, rows: &[&Row]) -> Vec<Chart> {
     series.sort_by_key(|series| series.last().id.bay);
 
     let mut charts = Vec::new();
-    charts.extend(rows_by_bay.iter().filter_map(|rows| over_time::rate_chart(rows)));
+    charts.extend(rows_by_bay.iter().flat_map(|rows| over_time::rate_charts(rows)));
     charts.extend(rows_by_bay.iter().filter_map(|rows| across_capacity::chart(rows)));
     for bay_series in series.chunk_by(|a, b| a.last().id.bay == b.last().id.bay) {
         charts.extend(percentiles::charts(bay_series, rows_by_bay.len()));

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use ssdrig_model::metric::Direction;
+use ssdrig_model::plan::StepKind;
 use ssdrig_model::results::Row;
 use ssdrig_model::timeline::{DirectionRollup, Rollup, StepTimeline};
 
@@ -14,47 +16,44 @@ use super::title_with_drive;
 use crate::chart::{Chart, Curve, CurveStyle, Plot, left_out_sentence};
 use crate::display;
 
-/// A direction of I/O, which gets a curve of its own.
-#[derive(Clone, Copy)]
-enum Direction {
-    Write,
-    Read,
-}
-
-impl Direction {
-    const BOTH: [Self; 2] = [Self::Write, Self::Read];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Write => "write",
-            Self::Read => "read",
-        }
-    }
-
-    /// Returns the part of `rollup` that is about this direction.
-    fn part_of(self, rollup: &Rollup) -> DirectionRollup {
-        match self {
-            Self::Write => rollup.write,
-            Self::Read => rollup.read,
-        }
-    }
-
-    fn has_data_in(self, timeline: &StepTimeline) -> bool {
-        timeline.rollups.iter().any(|rollup| self.part_of(rollup).bytes > 0)
+/// Returns the part of `rollup` that is about `direction`.
+fn part_of(rollup: &Rollup, direction: Direction) -> DirectionRollup {
+    match direction {
+        Direction::Read => rollup.read,
+        Direction::Write => rollup.write,
+        Direction::Trim => rollup.trim,
     }
 }
 
-/// Returns the chart of one bay's MB/s over time, or `None` if the bay transferred nothing.
-pub(super) fn rate_chart(bay_rows: &[&Row]) -> Option<Chart> {
+fn has_data_in(timeline: &StepTimeline, direction: Direction) -> bool {
+    timeline.rollups.iter().any(|rollup| part_of(rollup, direction).bytes > 0)
+}
+
+/// Whether `step` is drawn on the curve of `direction`. The TRIMs of a `trim` step or a purge are
+/// not, because they only prepare the drive.
+fn is_drawn(step: &TimedStep, direction: Direction) -> bool {
+    direction != Direction::Trim || step.rows[0].step.kind().and_then(StepKind::access).is_some()
+}
+
+/// Returns the charts of one bay's MB/s over time. TRIMs have a chart of their own, because they
+/// move no data, and can be so fast that reads and writes would not show beside them.
+pub(super) fn rate_charts(bay_rows: &[&Row]) -> impl Iterator<Item = Chart> + use<> {
+    let transfers = rate_chart("Rate over time", &[Direction::Write, Direction::Read], bay_rows);
+    let trims = rate_chart("TRIM rate over time", &[Direction::Trim], bay_rows);
+    transfers.into_iter().chain(trims)
+}
+
+/// Returns a chart with a curve for each of `directions`, or `None` if they had no I/O.
+fn rate_chart(subject: &str, directions: &[Direction], bay_rows: &[&Row]) -> Option<Chart> {
     let steps = timed_steps(bay_rows);
     let timelines: Vec<StepTimeline> = steps.iter().map(sum_of_streams).collect();
 
     let mut curves = Vec::new();
     let mut has_summed_ranges = false;
-    for direction in Direction::BOTH {
+    for &direction in directions {
         let mut points = Vec::new();
         for (step, timeline) in steps.iter().zip(&timelines) {
-            if !direction.has_data_in(timeline) {
+            if !is_drawn(step, direction) || !has_data_in(timeline, direction) {
                 continue;
             }
             if is_rolled_up(timeline) && count_streams(step, direction) > 1 {
@@ -64,17 +63,17 @@ pub(super) fn rate_chart(bay_rows: &[&Row]) -> Option<Chart> {
             // A point with no rate breaks the line before each step. The line starts again at the
             // step's very beginning.
             points.push((step.start_s, None));
-            push_rate_range(&mut points, step.start_s, direction.part_of(&timeline.rollups[0]));
+            push_rate_range(&mut points, step.start_s, part_of(&timeline.rollups[0], direction));
             for rollup in &timeline.rollups {
                 let time_s = step.start_s + seconds_into_step(timeline, rollup);
-                push_rate_range(&mut points, time_s, direction.part_of(rollup));
+                push_rate_range(&mut points, time_s, part_of(rollup, direction));
             }
         }
         curves.push(Curve::with_gaps(direction.name(), CurveStyle::Line, points));
     }
 
     let plot = BandedPlot::new(&steps, "MB/s", curves)?;
-    let mut chart = captioned_chart("Rate over time", bay_rows, plot);
+    let mut chart = captioned_chart(subject, bay_rows, plot);
     if has_summed_ranges {
         chart.prepend_caption(
             "Where streams run at the same time, each point is a range: from the sum of their \
@@ -94,13 +93,15 @@ pub(super) fn latency_chart(bay_rows: &[&Row]) -> Option<Chart> {
     }
 
     let mut curves = Vec::new();
-    for direction in Direction::BOTH {
+    for direction in [Direction::Write, Direction::Read, Direction::Trim] {
         let mut points = Vec::new();
         for (step, timeline) in steps.iter().zip(&timelines) {
+            if !is_drawn(step, direction) {
+                continue;
+            }
             points.push((step.start_s, None));
             for rollup in &timeline.rollups {
-                let p99_us = direction
-                    .part_of(rollup)
+                let p99_us = part_of(rollup, direction)
                     .worst_latencies
                     .map(|worst| worst.p99_ns as f64 / 1e3);
                 points.push((step.start_s + seconds_into_step(timeline, rollup), p99_us));
@@ -150,7 +151,7 @@ fn sum_of_streams(step: &TimedStep) -> StepTimeline {
 /// Counts the streams of a step that are drawn, and that transferred data in `direction`.
 fn count_streams(step: &TimedStep, direction: Direction) -> usize {
     let timelines = step.rows.iter().filter_map(|row| drawable_timeline(row));
-    timelines.filter(|timeline| direction.has_data_in(timeline)).count()
+    timelines.filter(|timeline| has_data_in(timeline, direction)).count()
 }
 
 /// Whether each of a timeline's roll-ups covers more than one sample.

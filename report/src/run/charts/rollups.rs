@@ -4,7 +4,7 @@
 use ssdrig_model::event::StepStatus;
 use ssdrig_model::note::Validity;
 use ssdrig_model::results::Row;
-use ssdrig_model::timeline::{DirectionRollup, StepTimeline};
+use ssdrig_model::timeline::{DirectionRollup, Rollup, StepTimeline};
 
 use crate::display;
 
@@ -52,6 +52,9 @@ pub(in crate::run) fn rate_sparkline(row: &Row) -> String {
         return String::new();
     }
 
+    let is_trim_workload = row.step.is_trim_workload();
+    let headline =
+        |rollup: &Rollup| if is_trim_workload { rollup.trim } else { rollup.transfers() };
     let rollups = &timeline.rollups;
     let mut rates = Vec::new();
     for character in 0..SPARKLINE_LENGTH {
@@ -60,7 +63,7 @@ pub(in crate::run) fn rate_sparkline(row: &Row) -> String {
         // If there are fewer roll-ups than characters, neighbouring characters share one.
         let stretch = &rollups[start..end.max(start + 1)];
 
-        let bytes: f64 = stretch.iter().map(|rollup| rollup.transfers().bytes as f64).sum();
+        let bytes: f64 = stretch.iter().map(|rollup| headline(rollup).bytes as f64).sum();
         let seconds: f64 = stretch.iter().map(|rollup| rollup.length.as_secs_f64()).sum();
         rates.push(bytes / seconds);
     }
