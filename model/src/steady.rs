@@ -2,23 +2,17 @@
 //! pass through the steps that are nested in a `rounds` step.
 //!
 //! A figure is steady if, over the last five rounds, its range is within 20% of its mean and its
-//! least-squares line rises or falls by no more than 10% of its mean.
+//! least-squares line rises or falls by no more than 10% of its mean. A plan can change both limits.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use crate::measurement::{Measurement, RoundsSummary};
 use crate::note::Note;
-use crate::plan::{Access, Metric, Plan, Rounds, StepAction};
+use crate::plan::{Access, Metric, Plan, Rounds, SteadyLimits, StepAction};
 
 /// The number of rounds that the steady-state rule looks back over.
 pub const WINDOW_ROUNDS: usize = 5;
-
-/// The maximum range of a steady figure over the window, as a share of its mean.
-pub const MAX_RANGE: f64 = 0.2;
-
-/// The maximum rise or fall of a steady figure's least-squares line, as a share of its mean.
-pub const MAX_DRIFT: f64 = 0.1;
 
 /// Random writes have usually had their sudden drop in speed (the cliff) once they have written
 /// this many times the drive's capacity. A steady state that comes earlier may be only the fresh
@@ -65,9 +59,9 @@ impl SteadyStateWindow {
         Some(Self { mean, range: (max - min) / mean, drift: slope * first_to_last / mean })
     }
 
-    pub fn is_steady(self) -> bool {
-        self.range <= MAX_RANGE + ROUNDING_ALLOWANCE
-            && self.drift.abs() <= MAX_DRIFT + ROUNDING_ALLOWANCE
+    pub fn is_steady(self, limits: SteadyLimits) -> bool {
+        self.range <= limits.max_range.fraction() + ROUNDING_ALLOWANCE
+            && self.drift.abs() <= limits.max_drift.fraction() + ROUNDING_ALLOWANCE
     }
 }
 
@@ -99,6 +93,7 @@ struct RoundsProgress {
     /// How much the rounds have written so far, in multiples of the drive's capacity.
     drive_writes: f64,
     tracked: Vec<FigureHistory>,
+    limits: SteadyLimits,
     tracks_random_writes: bool,
     rounds_begun: u32,
     /// The time on the drive's clock from the start of the first step to the end of the latest.
@@ -231,6 +226,7 @@ impl RoundsProgress {
             min_drive_writes,
             drive_writes: 0.0,
             tracked,
+            limits: rounds.limits,
             tracks_random_writes,
             rounds_begun: 0,
             period_ns: None,
@@ -247,7 +243,7 @@ impl RoundsProgress {
     fn is_steady(&self) -> bool {
         let is_figure_steady = |figure: &FigureHistory| {
             SteadyStateWindow::from_last_rounds(&figure.values[..self.rounds_begun as usize])
-                .is_some_and(SteadyStateWindow::is_steady)
+                .is_some_and(|window| window.is_steady(self.limits))
         };
         !self.tracked.is_empty()
             && self.drive_writes >= self.min_drive_writes

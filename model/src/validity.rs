@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::drive::Drive;
-use crate::measurement::Measurement;
+use crate::measurement::{Measurement, StepLimit};
 use crate::note::Note;
 use crate::plan::{Access, RandomDistribution};
 use crate::task::{Load, Task, TaskAction};
@@ -150,13 +150,22 @@ impl ValidityChecker {
         {
             notes.push(Note::too_few_writes(drive_writes, wanted));
         }
+        let warmup = measurement.warmup.unwrap_or_default();
+        let written_bytes = measurement.tallies.write.bytes + warmup.write_bytes;
+        if load.writes_in_order()
+            && load.bytes >= Some(load.span_bytes())
+            && written_bytes < load.span_bytes()
+            && measurement.ended_by == Some(StepLimit::Duration)
+        {
+            notes.push(Note::fill_cut_short(written_bytes, load.span_bytes()));
+        }
         if self.has_read_empty_addresses(load, measurement) {
             notes.push(Note::read_unwritten());
         }
 
         if load.options.rate.is_some() || load.options.replay.is_some() {
             notes.extend(notes_on_schedule(load, measurement));
-        } else {
+        } else if !load.options.order.lets_queue_drain() {
             notes.extend(notes_on_queue(task, load, measurement));
         }
 
@@ -186,7 +195,8 @@ impl ValidityChecker {
     /// allows for steps with different block sizes, which round the same span differently and so
     /// can leave a little of it unwritten.
     fn has_read_empty_addresses(&self, load: &Load, measurement: &Measurement) -> bool {
-        if measurement.tallies.read.ios == 0 || load.is_verify_pass() {
+        let only_reads_back = load.reads == Share::NONE && load.options.replay.is_none();
+        if measurement.tallies.read.ios == 0 || load.is_verify_pass() || only_reads_back {
             return false;
         }
 
@@ -224,9 +234,10 @@ fn notes_on_queue(task: &Task, load: &Load, measurement: &Measurement) -> Vec<No
     if let Some(mean_depth) = measurement.mean_queue_depth()
         && mean_depth < f64::from(wanted_depth) * MIN_DEPTH_SHARE
         && !load.is_verify_pass()
+        && !load.options.order.serializes_overlaps
     {
         // In a step whose writes will be verified, an I/O waits for any other that it overlaps.
-        if task.needs_ledger && load.writes() {
+        if task.is_verified() && load.writes() {
             notes.push(Note::verified_depth_not_reached(mean_depth, wanted_depth));
         } else {
             notes.push(Note::depth_not_reached(mean_depth, wanted_depth));
@@ -282,13 +293,20 @@ fn notes_on_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
 fn touched_range(load: &Load, measurement: &Measurement) -> Range<u64> {
     let reach_bytes = if let Some(replay) = &load.options.replay {
         replay.facts.end_bytes
-    } else if load.access == Access::Random || load.options.workers > 1 {
+    } else if load.access == Access::Random || !is_one_plain_sequence(load) {
         load.span_bytes()
     } else {
         // One sequential worker starts at the beginning of the span, and gets only this far.
         measurement.bytes_with_warmup() + measurement.tallies.trim.bytes
     };
     load.range.start..load.range.start + reach_bytes.min(load.span_bytes())
+}
+
+/// Whether a sequential `load` covers its span from the start, and leaves no gaps. Several workers
+/// each start in their own slice, and leave gaps until all have finished.
+fn is_one_plain_sequence(load: &Load) -> bool {
+    let order = &load.options.order;
+    load.options.workers <= 1 && !order.is_irregular_sequence() && order.read_back.is_none()
 }
 
 /// Whether `load` has certainly, or almost certainly, written all of its [`touched_range`].
@@ -304,8 +322,7 @@ fn has_written_all_it_touched(load: &Load, step_bytes: u64, cumulative_bytes: u6
         return false;
     }
     if load.writes_in_order() {
-        // Several workers each start in their own slice, and leave gaps until all have finished.
-        return load.options.workers <= 1 || step_bytes >= span_bytes;
+        return is_one_plain_sequence(load) || step_bytes >= span_bytes;
     }
 
     let writes_each_block_once = load.reads == Share::NONE && load.stride_bytes() == block_bytes;

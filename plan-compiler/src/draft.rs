@@ -6,8 +6,8 @@ use std::time::Duration;
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::plan::{
     Access, BlockSizes, IoKind, IoOptions, LatencyTarget, PurgeFallback, RandomDistribution,
-    Region, Replay, ReplayTiming, Rounds, StepAction, StepKind, TraceFacts, TraceFit, TraceRef,
-    Transfer, VariedSizes, WriteData,
+    Region, Replay, ReplayTiming, Rounds, SteadyLimits, StepAction, StepKind, TraceFacts, TraceFit,
+    TraceRef, Transfer, VariedSizes, WriteData,
 };
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::{self, Amount, Extent, GIB, KIB, Rate, Share};
@@ -57,6 +57,7 @@ pub(crate) struct Draft {
     pub fallback: Vec<PurgeFallback>,
     pub hook: Option<String>,
     pub rounds: Option<u32>,
+    pub steady_limits: SteadyLimits,
     pub trace: Option<TraceRef>,
     pub timing: ReplayTiming,
     pub fit: TraceFit,
@@ -92,16 +93,18 @@ impl DraftSizes {
 }
 
 impl Draft {
-    /// Divides the duration and the warm-up by the `divisor` of `--shorten`. Returns the divisor if
-    /// the step has either, so that its result can say that it was shortened.
+    /// Divides the duration, the warm-up and the delay by the `divisor` of `--shorten`. Returns the
+    /// divisor if the step has any, so that its result can say that it was shortened.
     pub fn shorten(&mut self, divisor: u32) -> Option<u32> {
-        if divisor <= 1 || (self.duration.is_none() && self.options.warmup.is_none()) {
+        let times = [self.duration, self.options.warmup, self.options.order.start_delay];
+        if divisor <= 1 || times == [None; 3] {
             return None;
         }
         let shorten =
             |duration: Duration| (duration / divisor).max(MIN_SHORTENED_DURATION.min(duration));
         self.duration = self.duration.map(shorten);
         self.options.warmup = self.options.warmup.map(shorten);
+        self.options.order.start_delay = self.options.order.start_delay.map(shorten);
         Some(divisor)
     }
 
@@ -140,6 +143,7 @@ impl Draft {
             StepKind::Rounds => Ok(StepAction::Rounds {
                 rounds: Rounds {
                     max_rounds: self.rounds.unwrap_or(DEFAULT_ROUNDS),
+                    limits: self.steady_limits,
                     ..Rounds::default()
                 },
                 min_drive_writes: self.min_drive_writes,
@@ -182,6 +186,7 @@ impl Draft {
         };
         let queue_depth = self.queue_depth.unwrap_or(default_depth);
         self.check_sizes(access, block_bytes, queue_depth)?;
+        self.check_order(block_bytes, queue_depth)?;
 
         if kind == StepKind::Verify {
             self.options.verifies = true;
@@ -287,6 +292,34 @@ impl Draft {
         let percentile = self.latency_percentile.unwrap_or(DEFAULT_LATENCY_PERCENTILE);
         self.options.latency_target = Some(LatencyTarget { latency, percentile });
         Ok(())
+    }
+
+    /// Checks the keys of the step's [`IoOrder`](ssdrig_model::plan::IoOrder) against the others.
+    fn check_order(&self, block_bytes: u32, queue_depth: u32) -> Result<(), Complaint> {
+        let options = &self.options;
+        let order = &options.order;
+        let has_due_times = options.rate.is_some() || options.latency_target.is_some();
+        let is_strided = order.stride_bytes.is_some() || order.is_backwards;
+
+        let (cause, help) = if order.think_time.is_some() && has_due_times {
+            // Latency counts from when an I/O was due, so it would include the pauses.
+            ("this step is paced both by think_time and by a rate", "remove one of the two")
+        } else if order.refill_at >= Some(queue_depth) {
+            ("this step's refill_at is not below its queue_depth", "lower refill_at")
+        } else if order.read_back.is_some() && options.latency_target.is_some() {
+            ("a search for a latency_target cannot read its writes back", "remove one of the two")
+        } else if is_strided && options.varied_sizes.is_some() {
+            ("a step that has a stride, or goes backwards, has one size", "give it one block_size")
+        } else if order.stride_bytes.is_some_and(|stride_bytes| stride_bytes < block_bytes) {
+            ("this step's stride is smaller than its blocks", "widen the stride")
+        } else if order.random_shares.is_some()
+            && options.distribution == RandomDistribution::Permutation
+        {
+            ("a permutation cannot be only partly `random`", "remove one of the two")
+        } else {
+            return Ok(());
+        };
+        Err(Complaint::new(cause).help(help))
     }
 
     fn take_replay(&mut self) -> Result<Replay, Complaint> {

@@ -18,6 +18,8 @@ const MAX_QUEUE_DEPTH: u32 = 1024;
 const MAX_ROUNDS: u32 = 5000;
 const MAX_WORKERS: u32 = 64;
 const MAX_FLUSH_EVERY: u32 = 1_000_000;
+const MAX_READ_BACK: u32 = 1_000_000;
+const MAX_THINK_EVERY: u32 = 1_000_000_000;
 const MAX_ZIPF_EXPONENT: f64 = 100.0;
 
 /// Words that fio's users are likely to write, each with the key to suggest for it.
@@ -232,10 +234,7 @@ pub static STEP_KEYS: &[Key] = &[
         about: "The percentage of a mixed step's I/Os that are TRIMs, such as \"5%\"",
         value_type: ValueType::Text,
         applies_to: is_mixed,
-        read: |draft, node| {
-            draft.options.trims = Share::parse(node.text()?)?;
-            Ok(NormalValue::text(draft.options.trims))
-        },
+        read: |draft, node| read_share(&mut draft.options.trims, node),
     },
     Key {
         name: "min_drive_writes",
@@ -384,10 +383,7 @@ pub static STEP_KEYS: &[Key] = &[
         about: "Make each write durable before it completes, as O_DSYNC does",
         value_type: ValueType::Boolean,
         applies_to: |kind| writes(kind) || kind == StepKind::Replay,
-        read: |draft, node| {
-            draft.options.syncs_writes = node.boolean()?;
-            Ok(NormalValue::text(draft.options.syncs_writes))
-        },
+        read: |draft, node| read_flag(&mut draft.options.syncs_writes, node),
     },
     Key {
         name: "flush_every",
@@ -415,10 +411,116 @@ pub static STEP_KEYS: &[Key] = &[
         about: "Check the data that the step reads",
         value_type: ValueType::Boolean,
         applies_to: |kind| kind.is_workload() && kind.fixed_read_share() != Some(Share::NONE),
+        read: |draft, node| read_flag(&mut draft.options.verifies, node),
+    },
+    Key {
+        name: "read_back",
+        about: "Each worker reads back and checks its writes whenever it has made this many",
+        value_type: ValueType::Integer,
+        applies_to: |kind| kind.is_workload() && writes(kind),
         read: |draft, node| {
-            draft.options.verifies = node.boolean()?;
-            Ok(NormalValue::text(draft.options.verifies))
+            let writes = node.integer(0..=MAX_READ_BACK)?;
+            draft.options.order.read_back = if writes == 0 { None } else { Some(writes) };
+            Ok(NormalValue::Number(writes))
         },
+    },
+    Key {
+        name: "trim_first",
+        about: "Trim each block just before writing it",
+        value_type: ValueType::Boolean,
+        applies_to: |kind| kind.is_workload() && writes(kind),
+        read: |draft, node| read_flag(&mut draft.options.order.trims_first, node),
+    },
+    Key {
+        name: "serialize_overlaps",
+        about: "Hold an I/O back while one that it overlaps is in flight, unless both are reads",
+        value_type: ValueType::Boolean,
+        applies_to: StepKind::is_workload,
+        read: |draft, node| read_flag(&mut draft.options.order.serializes_overlaps, node),
+    },
+    Key {
+        name: "start_delay",
+        about: "How long the step sends nothing at its start, so that a stream can start late",
+        value_type: ValueType::Text,
+        applies_to: StepKind::is_workload,
+        read: |draft, node| {
+            let delay = units::parse_duration(node.text()?)?;
+            draft.options.order.start_delay = if delay.is_zero() { None } else { Some(delay) };
+            Ok(NormalValue::text(units::format_duration(delay)))
+        },
+    },
+    Key {
+        name: "think_time",
+        about: "How long a worker pauses, with an empty queue, after every think_every I/Os",
+        value_type: ValueType::Text,
+        applies_to: StepKind::is_workload,
+        read: |draft, node| {
+            let time = units::parse_duration(node.text()?)?;
+            draft.options.order.think_time = if time.is_zero() { None } else { Some(time) };
+            Ok(NormalValue::text(units::format_latency(time)))
+        },
+    },
+    Key {
+        name: "think_every",
+        about: "How many I/Os a worker sends between two pauses of think_time",
+        value_type: ValueType::Integer,
+        applies_to: StepKind::is_workload,
+        read: |draft, node| {
+            let ios = node.integer(1..=MAX_THINK_EVERY)?;
+            draft.options.order.think_every = Some(ios);
+            Ok(NormalValue::Number(ios))
+        },
+    },
+    Key {
+        name: "refill_at",
+        about: "Let a full queue drain to this depth before filling it again",
+        value_type: ValueType::Integer,
+        applies_to: StepKind::is_workload,
+        read: |draft, node| {
+            let depth = node.integer(0..=MAX_QUEUE_DEPTH)?;
+            draft.options.order.refill_at = Some(depth);
+            Ok(NormalValue::Number(depth))
+        },
+    },
+    Key {
+        name: "random",
+        about: "The percentage of the I/Os that go to a random address. Each of the rest follows the one before it",
+        value_type: ValueType::Any,
+        applies_to: is_random,
+        read: |draft, node| {
+            let [reads, writes] = values::random_shares(node)?;
+            if [reads, writes] != [Share::ALL; 2] {
+                draft.options.order.random_shares = Some([reads, writes]);
+            }
+            let text =
+                if reads == writes { reads.to_string() } else { format!("{reads}+{writes}") };
+            Ok(NormalValue::Text(text))
+        },
+    },
+    Key {
+        name: "stride",
+        about: "The distance from the start of one sequential I/O to the start of the next",
+        value_type: ValueType::Text,
+        applies_to: is_sequential,
+        read: |draft, node| {
+            let stride_bytes = values::sector_multiple(node.text()?, "a stride")?;
+            draft.options.order.stride_bytes = Some(stride_bytes);
+            Ok(NormalValue::Bytes(stride_bytes))
+        },
+    },
+    Key {
+        name: "backwards",
+        about: "Go from the end of the span to its start",
+        value_type: ValueType::Boolean,
+        applies_to: is_sequential,
+        read: |draft, node| read_flag(&mut draft.options.order.is_backwards, node),
+    },
+    Key {
+        name: "carry_on",
+        about: "Start each round where the step ended in the round before",
+        value_type: ValueType::Boolean,
+        applies_to: is_sequential,
+        read: |draft, node| read_flag(&mut draft.options.order.carries_on, node),
     },
     Key {
         name: "write_cache",
@@ -490,6 +592,20 @@ pub static STEP_KEYS: &[Key] = &[
             draft.rounds = Some(rounds);
             Ok(NormalValue::Number(rounds))
         },
+    },
+    Key {
+        name: "max_range",
+        about: "How far apart a steady figure's last five rounds may be, as a percentage of their mean",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind == StepKind::Rounds,
+        read: |draft, node| read_share(&mut draft.steady_limits.max_range, node),
+    },
+    Key {
+        name: "max_drift",
+        about: "How far a steady figure's trend may rise or fall in five rounds, as a percentage of their mean",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind == StepKind::Rounds,
+        read: |draft, node| read_share(&mut draft.steady_limits.max_drift, node),
     },
     Key {
         name: "trace",
@@ -632,6 +748,20 @@ fn takes_data(kind: StepKind) -> bool {
 
 fn is_random(kind: StepKind) -> bool {
     kind.access() == Some(Access::Random)
+}
+
+fn is_sequential(kind: StepKind) -> bool {
+    kind.access() == Some(Access::Sequential)
+}
+
+fn read_flag(field: &mut bool, node: &Node) -> Result<NormalValue, Complaint> {
+    *field = node.boolean()?;
+    Ok(NormalValue::text(*field))
+}
+
+fn read_share(field: &mut Share, node: &Node) -> Result<NormalValue, Complaint> {
+    *field = Share::parse(node.text()?)?;
+    Ok(NormalValue::text(*field))
 }
 
 fn read_block_sizes(field: &mut Option<BlockSizes>, node: &Node) -> Result<NormalValue, Complaint> {

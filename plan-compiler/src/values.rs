@@ -127,6 +127,18 @@ pub(crate) fn data(node: &Node) -> Result<WriteData, Complaint> {
     }
 }
 
+/// Reads the `random` key, and returns its shares for the reads and for the other I/Os.
+pub(crate) fn random_shares(node: &Node) -> Result<[Share; 2], Complaint> {
+    let Value::Table(table) = &node.value else { return Ok([Share::parse(node.text()?)?; 2]) };
+    match (table.get("reads"), table.get("writes"), table.fields.len()) {
+        (Some(reads), Some(writes), 2) => {
+            Ok([Share::parse(reads.node.text()?)?, Share::parse(writes.node.text()?)?])
+        }
+        _ => Err(Complaint::new("`random` is one percentage, or one for each direction")
+            .help("write it like \"25%\", or { reads = \"100%\", writes = \"0%\" }")),
+    }
+}
+
 /// Reads a number that is above 0 and below `limit`. `example` is a usual value.
 pub(crate) fn positive_below(node: &Node, limit: f64, example: &str) -> Result<Decimal, Complaint> {
     let text = node.text()?;

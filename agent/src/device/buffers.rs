@@ -98,9 +98,8 @@ impl FillMode {
             Some(load) if !load.writes() => Self::NoWrites,
             // Reads overwrite the buffers, so a step with a read/write mix has little to reuse.
             Some(load) if load.reads != Share::NONE => Self::Full,
-            // A stamped write cannot be verified, so a write that the ledger records is generated
-            // in full.
-            Some(load) if load.options.full_pattern || task.needs_ledger => Self::Full,
+            // A stamped write cannot be verified, so a write that will be is generated in full.
+            Some(load) if load.options.full_pattern || task.is_verified() => Self::Full,
             Some(_) => Self::Stamped,
         }
     }

@@ -26,6 +26,8 @@ pub(super) enum Addresses {
         /// The part of the current extent that is still to come.
         remaining: Range<u64>,
     },
+    /// The I/Os visit evenly spaced blocks in order, forwards or backwards, and then start again.
+    Strided { blocks: Blocks, next_index: u64, is_backwards: bool },
     /// Each I/O goes to any of the blocks, with equal chances.
     Uniform(Blocks),
     /// Each I/O goes to a zone that is chosen by weight, and to any block in that zone.
@@ -78,6 +80,27 @@ impl Addresses {
         Self::Sequential { extents, index: 0, remaining }
     }
 
+    /// Returns one worker's addresses in a sequential step, or in a fill or a verify of `extents`.
+    pub fn in_order(load: &Load, extents: &[Range<u64>], worker: u32) -> Self {
+        let order = &load.options.order;
+        let earlier_bytes = load.earlier_bytes / u64::from(load.options.workers);
+        if order.stride_bytes.is_some() || order.is_backwards {
+            let blocks = Blocks::for_worker(load, worker, 0..load.block_count());
+            let next_index = earlier_bytes / u64::from(load.block_bytes) % blocks.count;
+            return Self::Strided { blocks, next_index, is_backwards: order.is_backwards };
+        }
+
+        let own_extents = extents.iter().map(|extent| load.slice_for_worker(extent, worker));
+        let mut addresses = Self::sequential(own_extents.collect());
+        if let Self::Sequential { remaining, .. } = &mut addresses
+            && !remaining.is_empty()
+        {
+            let whole_strides_bytes = earlier_bytes - earlier_bytes % load.stride_bytes();
+            remaining.start += whole_strides_bytes % (remaining.end - remaining.start);
+        }
+        addresses
+    }
+
     pub fn random(load: &Load, worker: u32) -> Self {
         let blocks = Blocks::for_worker(load, worker, 0..load.block_count());
         match load.options.distribution {
@@ -111,6 +134,7 @@ impl Addresses {
             Self::Uniform(blocks) | Self::Permuted(blocks, _) | Self::Skewed(blocks, _) => {
                 blocks.count
             }
+            Self::Strided { blocks, .. } => blocks.count,
             Self::Zones(zones) => zones.iter().map(|zone| zone.blocks.count).sum(),
         }
     }
@@ -139,6 +163,11 @@ impl Addresses {
                 let bytes = (remaining.end - remaining.start).min(block_bytes.into());
                 remaining.start += bytes;
                 return (offset, bytes as u32);
+            }
+            Self::Strided { blocks, next_index, is_backwards } => {
+                let index = *next_index;
+                *next_index = (index + 1) % blocks.count;
+                (*blocks, if *is_backwards { blocks.count - 1 - index } else { index })
             }
             Self::Uniform(blocks) => (*blocks, draw_below(blocks.count, rng)),
             Self::Zones(zones) => {

@@ -1,7 +1,7 @@
 //! The sequence of I/Os that a step asks of one worker.
 
 use std::io;
-use std::ops::Range;
+use std::ops::{Add, Range};
 use std::time::Duration;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -13,6 +13,7 @@ use super::addresses::Addresses;
 use super::quota::Quota;
 use super::random::{ALWAYS, WorkerSeed, draw_32_bits};
 use super::schedule::{MixPosition, RateSchedule};
+use super::sequencer::Sequencer;
 use super::size_mix::{DrawnSize, SizeMix};
 use super::{Phase, TraceReplayer};
 use crate::ledger::Ledger;
@@ -44,6 +45,7 @@ const SERIAL_TRIAL_SHIFT: u32 = 36;
 pub(crate) struct Workload {
     /// The queue depth.
     pub depth: usize,
+    /// The time before the step starts to measure, which includes any `start_delay`.
     pub(super) warmup: Option<Duration>,
     pub(super) duration: Option<Duration>,
     /// Whether the step sends blocks of I/O. If not, it sends other commands, or just waits.
@@ -51,6 +53,8 @@ pub(crate) struct Workload {
     /// Whether those blocks are all TRIMs.
     pub(super) measures_trims: bool,
     pub(super) latency_target_ns: Option<u64>,
+    /// The step's sequencer, if it needs one, until the job takes it.
+    pub(super) sequencer: Option<Box<Sequencer>>,
     /// The operation of every I/O that is not a read, or one of a workload's TRIMs. If it is a
     /// write, it holds the serial number that was used last.
     non_read_op: Op,
@@ -123,6 +127,7 @@ impl Workload {
         Self {
             depth: 1,
             warmup: None,
+            sequencer: None,
             duration: None,
             transfers_data: false,
             measures_trims: false,
@@ -162,8 +167,7 @@ impl Workload {
         let addresses = if load.access == Access::Random {
             Addresses::random(load, worker)
         } else {
-            let own_extents = extents.iter().map(|extent| load.slice_for_worker(extent, worker));
-            Addresses::sequential(own_extents.collect())
+            Addresses::in_order(load, &extents, worker)
         };
 
         let mut addresses_by_kind = Vec::new();
@@ -186,7 +190,11 @@ impl Workload {
         let writes_per_flush = options.flush_every.map_or(u64::MAX, u64::from);
         Self {
             depth: load.queue_depth as usize,
-            warmup: options.warmup,
+            warmup: [options.order.start_delay, options.warmup]
+                .into_iter()
+                .flatten()
+                .reduce(Add::add),
+            sequencer: Sequencer::new(load, seed),
             duration: load.duration,
             transfers_data: true,
             measures_trims: load.only_trims(),

@@ -11,7 +11,6 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use ssdrig_model::plan::WriteData;
 use ssdrig_model::task::Load;
 
 use super::Durability;
@@ -34,8 +33,9 @@ pub(super) struct Layer {
     /// The distance from the start of one block to the start of the next. If it is more than
     /// `block_bytes`, the gaps are not written.
     stride_bytes: u64,
-    /// Whether the step writes zeros, which carry no serial number.
-    writes_zeros: bool,
+    /// What every write holds, if the step writes zeros or repeated bytes, which carry no serial
+    /// number.
+    fixed_data: Option<FoundData>,
     /// Whether a write survives a power cut as soon as it completes.
     writes_are_durable: bool,
     versions: Versions,
@@ -120,7 +120,7 @@ impl Layer {
             first_serial: first_serial(step),
             block_bytes: load.block_bytes.into(),
             stride_bytes: load.stride_bytes(),
-            writes_zeros: load.data == WriteData::Zeros,
+            fixed_data: FoundData::always_written_as(&load.data),
             writes_are_durable,
             versions,
             unflushed: Mutex::new(unflushed),
@@ -247,7 +247,7 @@ impl Layer {
         // version 0, so 0 stands for data with no serial number to compare, such as garbage.
         let found_version = match found {
             FoundData::Written(serial) => serial.wrapping_sub(self.first_serial),
-            FoundData::Zeros if self.writes_zeros => latest_version,
+            _ if self.fixed_data == Some(found) => latest_version,
             _ => 0,
         };
         if found_version == latest_version {

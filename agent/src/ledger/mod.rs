@@ -12,7 +12,7 @@ mod tracker;
 use std::ops::Range;
 
 use ssdrig_model::task::{Load, Task, TaskAction};
-use ssdrig_model::verification::{Flaw, Verification};
+use ssdrig_model::verification::Verification;
 
 use self::layer::{Comparison, Layer};
 pub(crate) use self::tracker::IoTracker;
@@ -230,19 +230,15 @@ impl Ledger {
             let PieceCheck { end, comparison, may_have_lost_writes } =
                 self.check_piece(start..range.end, found);
             let is_wrong = comparison == Comparison::Wrong;
-            let flaw = |belongs_at| Flaw { range: start..end, belongs_at };
 
             // A lost write never explains data that belongs at another address.
             if let FoundData::Misplaced(written_at) = found
                 && (is_wrong || may_have_lost_writes)
             {
-                verification.misplaced.add(flaw(Some(written_at + start - range.start)));
-            } else if is_wrong && found == FoundData::Garbage {
-                verification.corrupt.add(flaw(None));
+                let misplaced = FoundData::Misplaced(written_at + start - range.start);
+                misplaced.record_as_wrong(start..end, verification);
             } else if is_wrong {
-                // Wrong data that is neither misplaced nor garbage is zeros or another write's
-                // data.
-                verification.stale.add(flaw(None));
+                found.record_as_wrong(start..end, verification);
             } else if may_have_lost_writes || comparison == Comparison::AllowedEarlierWrite {
                 verification.unflushed_bytes += end - start;
             } else if comparison == Comparison::LatestWrite {

@@ -41,6 +41,9 @@ mod x86;
 
 use std::ops::Range;
 
+use ssdrig_model::plan::WriteData;
+use ssdrig_model::verification::{Flaw, Verification};
+
 pub(crate) const SECTOR_BYTES: usize = 512;
 
 const AES_BLOCK_BYTES: usize = 16;
@@ -104,8 +107,31 @@ pub(crate) enum FoundData {
     /// The range holds data that was written to another range, which starts at this address.
     Misplaced(u64),
     Zeros,
+    /// The range holds these bytes over and over, and they are not all zeros.
+    Repeated([u8; 8]),
     /// The range holds data that ssdrig did not write, or that has been corrupted.
     Garbage,
+}
+
+impl FoundData {
+    /// Returns what any write of this `data` is found to hold, if it has no serial number in it.
+    pub fn always_written_as(data: &WriteData) -> Option<Self> {
+        data.repeated_word().map(Self::repeating)
+    }
+
+    fn repeating(word: [u8; 8]) -> Self {
+        if word == [0; 8] { Self::Zeros } else { Self::Repeated(word) }
+    }
+
+    /// Records in `verification` that `range` holds this data, and should not.
+    pub fn record_as_wrong(self, range: Range<u64>, verification: &mut Verification) {
+        let (flaws, belongs_at) = match self {
+            Self::Misplaced(written_at) => (&mut verification.misplaced, Some(written_at)),
+            Self::Garbage | Self::Repeated(_) => (&mut verification.corrupt, None),
+            Self::Written(_) | Self::Zeros => (&mut verification.stale, None),
+        };
+        flaws.add(Flaw { range, belongs_at });
+    }
 }
 
 impl Pattern {
@@ -185,10 +211,10 @@ impl Pattern {
     /// Returns how many of the leading `sectors` hold one kind of data, and what that is. The count
     /// is at least 1.
     fn recognise_leading(&self, sectors: &[Sector], offset: u64) -> (usize, FoundData) {
-        let zero_sectors =
-            sectors.iter().take_while(|sector| **sector == [0; SECTOR_BYTES]).count();
-        if zero_sectors > 0 {
-            return (zero_sectors, FoundData::Zeros);
+        let (words, _) = sectors[0].as_chunks::<8>();
+        if words.iter().all(|word| *word == words[0]) {
+            let count = sectors.iter().take_while(|sector| **sector == sectors[0]).count();
+            return (count, FoundData::repeating(words[0]));
         }
 
         let (blocks, _) = sectors[0].as_chunks::<AES_BLOCK_BYTES>();

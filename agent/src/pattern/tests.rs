@@ -63,11 +63,15 @@ fn each_range_of_a_read_is_recognised() {
         write(pattern, 9216, 3, 512, 51),
         write(pattern, 512, 7, 1024, 512),
         vec![0; 1024],
-        vec![1; 512],
+        b"8 bytes.".repeat(128),
+        [vec![1; 511], vec![2]].concat(),
     ];
     let (ranges, found): (Vec<_>, Vec<_>) =
         recognise(pattern, &data.concat(), 0).into_iter().unzip();
-    assert_eq!(ranges, [0..9216, 9216..9728, 9728..10752, 10752..11776, 11776..12288]);
+    assert_eq!(
+        ranges,
+        [0..9216, 9216..9728, 9728..10752, 10752..11776, 11776..12800, 12800..13312]
+    );
     assert_eq!(
         found,
         [
@@ -75,6 +79,7 @@ fn each_range_of_a_read_is_recognised() {
             FoundData::Written(3),
             FoundData::Misplaced(512),
             FoundData::Zeros,
+            FoundData::Repeated(*b"8 bytes."),
             FoundData::Garbage
         ]
     );

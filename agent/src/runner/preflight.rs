@@ -8,7 +8,7 @@ use std::path::Path;
 use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::plan::{Plan, Step, TraceFacts, WriteData};
+use ssdrig_model::plan::{Plan, Step, TraceFacts};
 use ssdrig_model::task::{Load, Task, TaskAction};
 use ssdrig_model::units::rough_size;
 
@@ -112,7 +112,7 @@ impl<'a> Preflight<'a> {
             let bad_plan =
                 |why: &str| step.cannot_run_on(&bay.drive.name, Halt::new(Outcome::BadPlan, why));
             self.check_programs(task, members).map_err(|why| bad_plan(&why))?;
-            check_verifiable(step, task, first_drive).map_err(bad_plan)?;
+            check_verifiable(step, task, first_drive).map_err(|why| bad_plan(&why))?;
 
             if task.load().is_some_and(Load::writes) {
                 holds_own_data = true;
@@ -175,33 +175,21 @@ fn is_anonymous_usb_drive(drive: &Drive) -> bool {
     drive.bus.as_deref() == Some("usb") && drive.serial.is_none()
 }
 
-/// Checks that the ledger can record the task's writes, if the plan verifies them.
-fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), &'static str> {
+/// Checks that the task's writes can be verified, if the plan verifies them. Fitting the plan has
+/// checked all that does not depend on a trace or on the simulator.
+fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), String> {
     let Some(load) = task.load() else { return Ok(()) };
-    if !task.needs_ledger || !task.changes_drive() {
+    if !task.is_verified() || !task.changes_drive() {
         return Ok(());
     }
 
-    if step.position.stream.is_some()
-        || load.options.replay.is_some()
-        || load.options.varied_sizes.is_some()
+    if task.needs_ledger
+        && let Some(obstacle) = load.obstacle_to_ledger(step)
     {
-        return Err("the writes of a stream, a trace or a mix of block sizes cannot be verified; \
-                    put a purge between this step and the check");
-    }
-    if load.trims() || load.options.latency_target.is_some() {
-        return Err("a step that has TRIMs or a latency_target cannot be verified; put a purge \
-                    between this step and the check");
-    }
-    if matches!(load.data, WriteData::Repeated(_)) {
-        return Err("repeated bytes do not say which write they came from, so they cannot be \
-                    verified; use other `data`");
-    }
-    if load.stride_bytes() < load.block_bytes.into() {
-        return Err("its writes are verified, which needs an `align` of at least its block size");
+        return Err(obstacle);
     }
     if matches!(drive, TakenDrive::Simulated(_)) && !writes_whole_stamp_units(task, load) {
-        return Err("a simulated drive can only verify whole blocks of 4KiB");
+        return Err("a simulated drive can only verify whole blocks of 4KiB".to_owned());
     }
     Ok(())
 }
@@ -210,7 +198,10 @@ fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), 
 /// remembers only one write for each unit. The last unit of the drive may be a partial one.
 fn writes_whole_stamp_units(task: &Task, load: &Load) -> bool {
     let is_whole = |bytes: u64| bytes.is_multiple_of(STAMP_UNIT_BYTES);
-    is_whole(load.block_bytes.into())
+    let varied_sizes = load.options.varied_sizes.iter().flat_map(|varied| varied.by_key());
+    let mut sizes = varied_sizes.flat_map(|(_, sizes)| sizes.weighted());
+    sizes.all(|(bytes, _)| is_whole(bytes.into()))
+        && is_whole(load.block_bytes.into())
         && is_whole(load.stride_bytes())
         && is_whole(load.range.start)
         && (is_whole(load.range.end) || load.range.end == task.capacity_bytes)

@@ -16,6 +16,7 @@ use ssdrig_model::note::Note;
 use ssdrig_model::plan::Plan;
 use ssdrig_model::steady::SteadyStateTracker;
 use ssdrig_model::task::{Task, TaskAction, replace_refused_erase};
+use ssdrig_model::units::Share;
 use ssdrig_model::validity::ValidityChecker;
 
 use super::merge::WorkerId;
@@ -299,6 +300,7 @@ impl BayProgress {
         }
         let capacity_bytes = self.tasks[step as usize].capacity_bytes;
         self.steady_state.record(step, &measurement, began_ns..ended_ns, capacity_bytes);
+        self.carry_on_in_next_round(step, &measurement);
 
         let (status, mut notes) = self.status_and_notes(step, end, &measurement);
         let mut failure = None;
@@ -324,6 +326,26 @@ impl BayProgress {
 
         self.emit_result(step, StepResult { status, notes, measurement: Some(measurement) }, emit);
         failure
+    }
+
+    /// Makes a sequential step with `carry_on` start its next round where this one ended.
+    fn carry_on_in_next_round(&mut self, step: u32, measurement: &Measurement) {
+        let task = &self.tasks[step as usize];
+        let Some(load) = task.load().filter(|load| load.options.order.carries_on) else { return };
+        let mut earlier_bytes = load.earlier_bytes + measurement.bytes_with_warmup();
+        if !load.options.order.trims_first {
+            earlier_bytes += measurement.tallies.trim.bytes;
+        }
+        // A step that only writes may still read its writes back, which takes it no further.
+        if load.reads == Share::NONE {
+            earlier_bytes -= measurement.tallies.read.bytes;
+        }
+
+        if let Some(next_round) = task.next_round
+            && let TaskAction::Transfer(next_load) = &mut self.tasks[next_round].action
+        {
+            next_load.earlier_bytes = earlier_bytes;
+        }
     }
 
     /// Returns a step's status, and the notes that follow from `end` and `measurement`. The first

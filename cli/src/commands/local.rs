@@ -33,6 +33,7 @@ use crate::{inputs, stderr};
 pub fn check(args: CheckArgs, output: Output) -> Result<Exit, Failure> {
     let (source, plan) = inputs::plan(args.plan)?;
     if args.drives.in_order.is_empty() {
+        ssdrig_model::task::check_on_any_drive(&plan)?;
         return output.print_listing(preview::plan(&plan.outline(), &[]));
     }
     let home = inputs::home()?;

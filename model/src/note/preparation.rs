@@ -23,6 +23,17 @@ impl Note {
         Self::caveat(Self::TOO_FEW_WRITES, text)
     }
 
+    /// A step that was to write its whole span in order was ended by its duration first.
+    pub fn fill_cut_short(written_bytes: u64, span_bytes: u64) -> Self {
+        let text = format!(
+            "The step's duration ended it after it had written {} of its span of {}, so the span \
+             is not filled. To fill it, lengthen the duration or leave it out.",
+            rough_size(written_bytes),
+            rough_size(span_bytes)
+        );
+        Self::caveat("fill-cut-short", text)
+    }
+
     pub fn purged_by_discard() -> Self {
         Self::caveat(
             "purged-by-discard",

@@ -10,8 +10,8 @@
 use sha2::{Digest, Sha256};
 
 use super::{
-    BlockSizes, IoOptions, RandomDistribution, Region, Replay, ReplayTiming, Skew, Step,
-    StepAction, StepKind, TraceFit, Transfer, VariedSizes, WriteData,
+    BlockSizes, IoOptions, IoOrder, RandomDistribution, Region, Replay, ReplayTiming, Skew,
+    SteadyLimits, Step, StepAction, StepKind, TraceFit, Transfer, VariedSizes, WriteData,
 };
 use crate::units::{Amount, Decimal, Extent, Rate, Share};
 
@@ -41,6 +41,10 @@ impl Step {
             StepAction::Rounds { rounds, .. } => {
                 settings.number("rounds", rounds.max_rounds.into());
                 settings.flag("until_steady", !rounds.tracked.is_empty());
+                if rounds.limits != SteadyLimits::default() {
+                    settings.share("max_range", rounds.limits.max_range);
+                    settings.share("max_drift", rounds.limits.max_drift);
+                }
             }
         }
         let digest = settings.0.finalize();
@@ -158,6 +162,7 @@ impl SettingsHasher {
             trims,
             syncs_writes,
             latency_target,
+            order,
             replay,
         } = options;
         match *rate {
@@ -205,6 +210,38 @@ impl SettingsHasher {
             self.number("latency_target_ns", target.latency.as_nanos() as u64);
             self.share("latency_percentile", target.percentile);
         }
+        self.order(order);
+    }
+
+    fn order(&mut self, order: &IoOrder) {
+        let IoOrder {
+            start_delay,
+            think_time,
+            think_every,
+            refill_at,
+            serializes_overlaps,
+            trims_first,
+            read_back,
+            random_shares,
+            stride_bytes,
+            is_backwards,
+            carries_on,
+        } = *order;
+        self.optional("start_delay_ns", start_delay.map(|delay| delay.as_nanos() as u64));
+        if let Some(think_time) = think_time {
+            self.number("think_time_ns", think_time.as_nanos() as u64);
+            self.number("think_every", think_every.unwrap_or(1).into());
+        }
+        self.optional("refill_at", refill_at.map(u64::from));
+        self.flag("serialize_overlaps", serializes_overlaps);
+        self.flag("trim_first", trims_first);
+        self.optional("read_back", read_back.map(u64::from));
+        for share in random_shares.into_iter().flatten() {
+            self.share("random", share);
+        }
+        self.optional("stride_bytes", stride_bytes.map(u64::from));
+        self.flag("backwards", is_backwards);
+        self.flag("carry_on", carries_on);
     }
 
     fn block_sizes(&mut self, sizes: &BlockSizes) {

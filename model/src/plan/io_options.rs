@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{IoKind, Replay, VariedSizes};
+use super::{IoKind, IoOrder, Replay, VariedSizes};
 use crate::units::{self, Decimal, Rate, Share};
 
 /// The settings of a [`Transfer`](super::Transfer) that most steps leave at their defaults.
@@ -35,6 +35,7 @@ pub struct IoOptions {
     pub syncs_writes: bool,
     /// The latency that the step must meet, if it searches for the highest rate that does.
     pub latency_target: Option<LatencyTarget>,
+    pub order: IoOrder,
     /// The trace to replay, if this is a `replay` step.
     pub replay: Option<Box<Replay>>,
 }
@@ -97,6 +98,7 @@ impl Default for IoOptions {
             trims: Share::NONE,
             syncs_writes: false,
             latency_target: None,
+            order: IoOrder::default(),
             replay: None,
         }
     }
@@ -183,6 +185,6 @@ impl fmt::Display for IoOptions {
         if let Some(target) = self.latency_target {
             write!(f, ", as fast as meets {target}")?;
         }
-        Ok(())
+        self.order.fmt(f)
     }
 }

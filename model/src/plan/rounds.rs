@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::Metric;
+use crate::units::Share;
 
 /// The number and size of the rounds of a `rounds` step, and when they may stop.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -16,6 +17,22 @@ pub struct Rounds {
     /// The figures that must become steady. Each is the index of a step within a round, and a
     /// metric of that step. If no figure is tracked, every round runs.
     pub tracked: Vec<(u32, Metric)>,
+    pub limits: SteadyLimits,
+}
+
+/// How much a steady figure may vary over its last rounds, as shares of its mean.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SteadyLimits {
+    /// The limit on the highest value minus the lowest.
+    pub max_range: Share,
+    /// The limit on the rise or fall of the least-squares line.
+    pub max_drift: Share,
+}
+
+impl Default for SteadyLimits {
+    fn default() -> Self {
+        Self { max_range: Share::percent(20), max_drift: Share::percent(10) }
+    }
 }
 
 impl Rounds {

@@ -262,6 +262,17 @@ impl WriteData {
         }
     }
 
+    /// The 8 bytes that the data repeats throughout, if it does.
+    pub fn repeated_word(&self) -> Option<[u8; 8]> {
+        match self {
+            Self::Zeros => Some([0; 8]),
+            Self::Repeated(bytes) if 8usize.is_multiple_of(bytes.len()) => {
+                Some(std::array::from_fn(|index| bytes[index % bytes.len()]))
+            }
+            Self::Repeated(_) | Self::Distinct(_) => None,
+        }
+    }
+
     /// The share of the data's size that is left after compression. Incompressible data has 100%.
     pub fn entropy(&self) -> Share {
         match self {

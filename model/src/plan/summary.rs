@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use super::{Region, Step, StepAction, StepKind, Transfer, WriteData};
+use super::{Region, SteadyLimits, Step, StepAction, StepKind, Transfer, WriteData};
 use crate::units::{self, Share};
 
 impl fmt::Display for Step {
@@ -19,7 +19,12 @@ impl fmt::Display for Step {
                 write!(f, ", {} of them", rounds.max_rounds)
             }
             StepAction::Rounds { rounds, .. } => {
-                write!(f, " until steady, at most {}", rounds.max_rounds)
+                f.write_str(" until steady")?;
+                if rounds.limits != SteadyLimits::default() {
+                    let SteadyLimits { max_range, max_drift } = rounds.limits;
+                    write!(f, " (range {max_range}, drift {max_drift})")?;
+                }
+                write!(f, ", at most {}", rounds.max_rounds)
             }
             StepAction::Hook(name) => write!(f, " {name}"),
             StepAction::Purge { method: Some(method), .. } => write!(f, " by {}", method.name()),

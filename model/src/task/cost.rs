@@ -118,7 +118,13 @@ impl TypicalSpeed {
         if let Some(rate) = load.options.rate {
             iops = iops.min(rate.iops(block_bytes));
         }
-        let bytes_per_s = (iops * block_bytes).min(self.mb_per_s * 1e6);
+        let mut bytes_per_s = (iops * block_bytes).min(self.mb_per_s * 1e6);
+        let order = &load.options.order;
+        if let Some(think_time) = order.think_time {
+            let burst_ios = f64::from(order.think_every.unwrap_or(1));
+            let burst_bytes = burst_ios * f64::from(load.options.workers) * block_bytes;
+            bytes_per_s = burst_bytes / (burst_bytes / bytes_per_s + think_time.as_secs_f64());
+        }
 
         // The step ends at whichever of its limits comes first.
         let mut seconds = load.duration.map_or(f64::MAX, |duration| duration.as_secs_f64());
@@ -130,7 +136,9 @@ impl TypicalSpeed {
         }
         seconds += load.options.warmup.unwrap_or_default().as_secs_f64();
 
-        CostEstimate { write_bytes: seconds * bytes_per_s * load.written_fraction(), seconds }
+        let write_bytes = seconds * bytes_per_s * load.written_fraction();
+        seconds += order.start_delay.unwrap_or_default().as_secs_f64();
+        CostEstimate { write_bytes, seconds }
     }
 }
 

@@ -9,13 +9,12 @@
 use super::chain::ChainNotes;
 use super::load::{MAPPING_UNIT_BYTES, locate};
 use super::purge::fit_purge;
+use super::verifiable::{check_read_backs, mark_tasks_for_ledger};
 use super::{Load, Task, TaskAction};
 use crate::drive::{Drive, Medium, StripeSet};
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{
-    BlockSizes, Metric, Plan, ReportKind, Rounds, Step, StepAction, StepKind, Transfer,
-};
+use crate::plan::{BlockSizes, Metric, Plan, ReportKind, Rounds, Step, StepAction, Transfer};
 use crate::units::Share;
 
 /// Fits `plan` to the `drive` in `bay`, in a run that has `bay_count` bays. Returns a task for each
@@ -64,9 +63,11 @@ fn fit_steps<'a>(
         tasks.push(task);
     }
 
-    if let Err(NothingToVerify { step_index }) = mark_tasks_for_ledger(&mut tasks) {
-        let halt = explain_nothing_to_verify(&plan.steps[..step_index]);
-        return Err(at_step(&plan.steps[step_index], halt));
+    let verifiable = mark_tasks_for_ledger(&plan.steps, &mut tasks)
+        .and_then(|()| check_read_backs(&plan.steps, &tasks));
+    if let Err(error) = verifiable {
+        let halt = Halt::new(Outcome::BadPlan, error.reason);
+        return Err(at_step(&plan.steps[error.step_index], halt));
     }
 
     for (index, step) in plan.steps.iter().enumerate() {
@@ -76,6 +77,11 @@ fn fit_steps<'a>(
             let first_nested = rounds.nested_steps(index as u32).start as usize;
             check_tracked_figures(rounds, &tasks[first_nested..], drive_for(step))
                 .map_err(|halt| at_step(step, halt))?;
+
+            let round_length = rounds.steps_per_round as usize;
+            for later in first_nested + round_length..index {
+                tasks[later - round_length].next_round = Some(later);
+            }
         }
     }
 
@@ -134,7 +140,8 @@ fn fit_without_trim(step: &Step) -> Result<Task, Halt> {
 }
 
 fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task, Halt> {
-    if transfer.options.trims != Share::NONE && !drive.can_trim {
+    let options = &transfer.options;
+    if (options.trims != Share::NONE || options.order.trims_first) && !drive.can_trim {
         return fit_without_trim(step);
     }
     let sector_bytes = drive.sector_bytes;
@@ -186,53 +193,10 @@ fn sizes_by_key(transfer: &Transfer) -> Vec<(&'static str, BlockSizes)> {
     if let Some(align_bytes) = options.align_bytes {
         sizes.push(("align", BlockSizes::One(align_bytes)));
     }
-    sizes
-}
-
-/// The error for a step that verifies addresses which no step of its chain writes.
-struct NothingToVerify {
-    step_index: usize,
-}
-
-/// Marks the tasks that the ledger must record. The ledger remembers the last write to each
-/// address, so that reads can be verified. The ledger needs every task from the start of a chain to
-/// the chain's last task that verifies.
-fn mark_tasks_for_ledger(tasks: &mut [Task]) -> Result<(), NothingToVerify> {
-    let mut chain_start = 0;
-    for index in 0..tasks.len() {
-        if tasks[index].is_purge {
-            chain_start = index;
-        }
-        let verified = match tasks[index].load() {
-            Some(load) if load.options.verifies => load.range.clone(),
-            _ => continue,
-        };
-
-        let chain = &mut tasks[chain_start..=index];
-        let writes_verified_range = |load: &Load| {
-            load.writes() && load.range.start < verified.end && verified.start < load.range.end
-        };
-        if !chain.iter().filter_map(Task::load).any(writes_verified_range) {
-            return Err(NothingToVerify { step_index: index });
-        }
-        for task in chain {
-            task.needs_ledger = true;
-        }
+    if let Some(stride_bytes) = options.order.stride_bytes {
+        sizes.push(("stride", BlockSizes::One(stride_bytes)));
     }
-    Ok(())
-}
-
-/// Says why the step that follows `earlier_steps` has nothing to verify.
-fn explain_nothing_to_verify(earlier_steps: &[Step]) -> Halt {
-    let mut chain = earlier_steps.iter().rev().take_while(|step| step.kind != StepKind::Purge);
-    let reason = if chain.any(|step| step.kind == StepKind::Replay) {
-        "the writes of a trace cannot be verified; put a purge and a fill between the replay and \
-         this step"
-    } else {
-        "no step since the last purge writes its span, and only this run's data can be checked; \
-         add a fill before it"
-    };
-    Halt::new(Outcome::BadPlan, reason)
+    sizes
 }
 
 /// Refuses `rounds` that track a figure which the drive could never give, and so would never be

@@ -38,6 +38,8 @@ pub struct Load {
     pub data: WriteData,
     /// The step gets a warning if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
+    /// What the earlier rounds of a sequential step have transferred, if it carries on from them.
+    pub earlier_bytes: u64,
     pub options: IoOptions,
 }
 
@@ -81,6 +83,7 @@ impl Load {
             range,
             data: transfer.data.clone(),
             min_drive_writes: transfer.min_drive_writes,
+            earlier_bytes: 0,
             options: options.clone(),
         };
         load.check_that_each_worker_has_a_block()?;
@@ -137,6 +140,7 @@ impl Load {
             bytes: None,
             data: WriteData::Zeros,
             min_drive_writes: None,
+            earlier_bytes: 0,
             options: IoOptions::default(),
         }
     }
@@ -154,6 +158,7 @@ impl Load {
     /// Whether the load sends any TRIMs.
     pub fn trims(&self) -> bool {
         self.options.trims != Share::NONE
+            || self.options.order.trims_first
             || self.options.replay.as_ref().is_some_and(|replay| replay.facts.trims > 0)
     }
 
@@ -268,7 +273,7 @@ impl Load {
 fn stride_bytes(options: &IoOptions, block_bytes: u32) -> u64 {
     let smallest_block_bytes =
         options.varied_sizes.as_ref().map_or(block_bytes, VariedSizes::smallest);
-    options.align_bytes.unwrap_or(smallest_block_bytes).into()
+    options.align_bytes.or(options.order.stride_bytes).unwrap_or(smallest_block_bytes).into()
 }
 
 /// Resolves `region` to byte addresses on `drive`, with a note if the span had to be cut to fit.

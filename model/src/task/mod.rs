@@ -3,16 +3,19 @@
 //! Percentages become addresses, a purge (a step that erases the drive) gets its erase method, and
 //! anything that the drive cannot do is found before the first write.
 
+mod any_drive;
 mod chain;
 mod cost;
 mod fitting;
 mod load;
 mod purge;
 mod replay;
+mod verifiable;
 
 use std::ops::Range;
 use std::time::Duration;
 
+pub use any_drive::check_on_any_drive;
 pub use cost::{CostEstimate, PlanCost, TypicalSpeed};
 pub use fitting::{fit, fit_stripe_set};
 pub use load::Load;
@@ -42,6 +45,8 @@ pub struct Task {
     /// Whether to record a time series of the task's rate, because the step is covered by a cliff
     /// report, which looks for a sudden change in rate.
     pub needs_profile: bool,
+    /// For a step in a round, the index of the same step in the next round.
+    pub next_round: Option<usize>,
     /// The notes (warnings) that are known before the task runs.
     pub notes: Vec<Note>,
     /// For an erase, the other purges to try in order if the drive refuses it.
@@ -90,6 +95,7 @@ impl Task {
             meter: None,
             needs_ledger: false,
             needs_profile: false,
+            next_round: None,
             notes: Vec::new(),
             fallback_purges: Vec::new(),
         }
@@ -116,6 +122,11 @@ impl Task {
             | TaskAction::Skip
             | TaskAction::NotForThisBay => false,
         }
+    }
+
+    /// Whether the data that the task writes may be read back and checked, by it or a later task.
+    pub fn is_verified(&self) -> bool {
+        self.needs_ledger || self.load().is_some_and(|load| load.options.order.read_back.is_some())
     }
 
     /// The number of workers that carry out the task.

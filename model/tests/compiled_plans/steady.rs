@@ -1,6 +1,7 @@
 //! Tests of the steady-state rule, and of when it ends a plan's rounds.
 
 use ssdrig_model::fixtures::wrote;
+use ssdrig_model::plan::SteadyLimits;
 use ssdrig_model::steady::{SteadyStateTracker, SteadyStateWindow};
 use ssdrig_plan_compiler::fixtures::plan;
 
@@ -17,7 +18,7 @@ fn the_rule_passes_on_its_limits_and_never_for_a_dead_drive() {
         for scale in [1.0, 0.1, 3e7] {
             assert_eq!(
                 SteadyStateWindow::from_last_rounds(&series.map(|value| value * scale))
-                    .is_some_and(SteadyStateWindow::is_steady),
+                    .is_some_and(|window| window.is_steady(SteadyLimits::default())),
                 is_steady,
                 "{series:?}"
             );
@@ -96,4 +97,17 @@ fn rounds_that_never_become_steady_all_run_and_get_a_note() {
 fn rounds_that_track_nothing_all_run() {
     let expected = RoundsEnd { rounds: 12, steady: None, note_codes: vec![] };
     assert_eq!(run_rounds("", with_cliff), expected);
+}
+
+#[test]
+fn a_plan_can_change_the_limits() {
+    // The first figure ranges over 8% of its mean, and the second drifts by about 15%.
+    let wobbles = |round: u32| 100 + 8 * u64::from(round % 2);
+    let rises = |round: u32| 100 + 4 * u64::from(round);
+    let with = |key: &str| format!("{TRACK_THROUGHPUT}\n{key}");
+
+    assert_eq!(run_rounds(TRACK_THROUGHPUT, wobbles).steady, Some(true));
+    assert_eq!(run_rounds(&with("max_range = '5%'"), wobbles).steady, Some(false));
+    assert_eq!(run_rounds(TRACK_THROUGHPUT, rises).steady, Some(false));
+    assert_eq!(run_rounds(&with("max_drift = '16%'"), rises).rounds, 5);
 }

@@ -7,9 +7,10 @@
 use std::collections::BTreeMap;
 
 use ssdrig_model::plan::{
-    Coordinate, Fingerprint, Outline, PlanSource, Point, Report, ReportKind, Rounds, StepOutline,
-    StepPosition,
+    Coordinate, Fingerprint, Outline, PlanSource, Point, Report, ReportKind, Rounds, SteadyLimits,
+    StepOutline, StepPosition,
 };
+use ssdrig_model::units::Share;
 
 use super::metric::{metric_from_wire, metric_to_wire};
 use super::{Malformed, WireEnum, convert_all, impl_wire_enum, parse_trace_hash};
@@ -149,7 +150,15 @@ impl From<Rounds> for v1::Rounds {
             let (metric, directed_metric) = metric_to_wire(metric);
             tracked.push(v1::Tracked { step, metric, directed_metric });
         }
-        Self { most: rounds.max_rounds, steps_per_round: rounds.steps_per_round, tracked }
+        let to_ppm = |limit: Share, default| (limit != default).then(|| limit.of(1_000_000) as u32);
+        let defaults = SteadyLimits::default();
+        Self {
+            most: rounds.max_rounds,
+            steps_per_round: rounds.steps_per_round,
+            tracked,
+            max_range_ppm: to_ppm(rounds.limits.max_range, defaults.max_range),
+            max_drift_ppm: to_ppm(rounds.limits.max_drift, defaults.max_drift),
+        }
     }
 }
 
@@ -161,7 +170,18 @@ impl TryFrom<v1::Rounds> for Rounds {
         for figure in rounds.tracked {
             tracked.push((figure.step, metric_from_wire(figure.metric, figure.directed_metric)?));
         }
-        Ok(Self { max_rounds: rounds.most, steps_per_round: rounds.steps_per_round, tracked })
+        let from_ppm = |ppm: u32| Share::from_fraction(f64::from(ppm.min(1_000_000)) / 1e6);
+        let defaults = SteadyLimits::default();
+        let limits = SteadyLimits {
+            max_range: rounds.max_range_ppm.map_or(defaults.max_range, from_ppm),
+            max_drift: rounds.max_drift_ppm.map_or(defaults.max_drift, from_ppm),
+        };
+        Ok(Self {
+            max_rounds: rounds.most,
+            steps_per_round: rounds.steps_per_round,
+            tracked,
+            limits,
+        })
     }
 }
 

@@ -9,9 +9,9 @@ use ssdrig_model::doubt::{DoubtSource, Doubts};
 use ssdrig_model::event::StepStatus;
 use ssdrig_model::measurement::RoundsSummary;
 use ssdrig_model::note::Note;
-use ssdrig_model::plan::{Metric, Report, StepOutline};
+use ssdrig_model::plan::{Metric, Report, SteadyLimits, StepOutline};
 use ssdrig_model::results::{Results, Row, Series};
-use ssdrig_model::steady::{MAX_DRIFT, MAX_RANGE, SteadyStateWindow, WINDOW_ROUNDS};
+use ssdrig_model::steady::{SteadyStateWindow, WINDOW_ROUNDS};
 
 use super::{ReportLine, ReportTable, limit_charts, line_json};
 use crate::chart::{Axis, Band, Chart, Curve, CurveStyle, LinePlot, Plot};
@@ -35,6 +35,7 @@ struct TrackedFigure<'a> {
     values: Vec<Option<f64>>,
     /// The statistics of the window, or `None` if too few of the last rounds gave a figure.
     window: Option<SteadyStateWindow>,
+    limits: SteadyLimits,
     /// The nested step's rows in the window.
     window_series: Series<'a>,
     /// The nested step's rows in every round, and then the row of the `rounds` step.
@@ -102,7 +103,7 @@ impl<'a> RoundsResult<'a> {
                 })
                 .collect();
             if !step_rows.is_empty() {
-                tracked.push(TrackedFigure::new(metric, step_rows, row));
+                tracked.push(TrackedFigure::new(metric, rounds.limits, step_rows, row));
             }
         }
         Self { row, tracked }
@@ -168,8 +169,9 @@ impl<'a> RoundsResult<'a> {
     /// Says why the drive was not steady, in words that follow a colon in the finding. The reason
     /// is normally the first tracked figure that broke the steady-state rule.
     fn reason_for_not_steady(&self) -> String {
-        let is_unsteady =
-            |figure: &&TrackedFigure| !figure.window.is_some_and(SteadyStateWindow::is_steady);
+        let is_unsteady = |figure: &&TrackedFigure| {
+            !figure.window.is_some_and(|window| window.is_steady(figure.limits))
+        };
         let Some(figure) = self.tracked.iter().find(is_unsteady) else {
             return "its figures had stopped changing, but it had written less than `min_drive_writes`"
                 .to_owned();
@@ -183,16 +185,21 @@ impl<'a> RoundsResult<'a> {
             "`{title}` ranged over {} of its mean (the limit is {}), and drifted by {} (the limit \
              is {})",
             percent(window.range),
-            percent(MAX_RANGE),
+            figure.limits.max_range,
             percent(window.drift.abs()),
-            percent(MAX_DRIFT)
+            figure.limits.max_drift
         )
     }
 }
 
 impl<'a> TrackedFigure<'a> {
     /// `step_rows` are the nested step's rows in each round, and there is at least one.
-    fn new(metric: Metric, step_rows: Vec<&'a Row<'a>>, rounds_row: &'a Row<'a>) -> Self {
+    fn new(
+        metric: Metric,
+        limits: SteadyLimits,
+        step_rows: Vec<&'a Row<'a>>,
+        rounds_row: &'a Row<'a>,
+    ) -> Self {
         let values: Vec<Option<f64>> = step_rows
             .iter()
             .filter(|row| row.status == StepStatus::Done)
@@ -204,7 +211,7 @@ impl<'a> TrackedFigure<'a> {
 
         let mut all_rows = step_rows;
         all_rows.push(rounds_row);
-        Self { step, metric, window: last_window(&values), values, window_series, all_rows }
+        Self { step, metric, window: last_window(&values), limits, values, window_series, all_rows }
     }
 
     /// Returns the figure over the window. The steady-state rule uses the mean of the rounds'
@@ -267,7 +274,7 @@ impl<'a> TrackedFigure<'a> {
         let mut bands = Vec::new();
         if let Some(window) = self.window {
             let first_round = last_round + 1.0 - WINDOW_ROUNDS as f64;
-            curves.push(allowed_range_curve(window, first_round, last_round));
+            curves.push(allowed_range_curve(window, self.limits, first_round, last_round));
             let name = if rounds_run.steady == Some(true) { "steady" } else { "not steady" };
             bands.push(Band { name: name.to_owned(), from: first_round, to: last_round });
         }
@@ -296,8 +303,13 @@ fn last_window(values: &[Option<f64>]) -> Option<SteadyStateWindow> {
 }
 
 /// Returns two level lines across the window, which are as far apart as the allowed range.
-fn allowed_range_curve(window: SteadyStateWindow, first_round: f64, last_round: f64) -> Curve {
-    let half_range = MAX_RANGE / 2.0;
+fn allowed_range_curve(
+    window: SteadyStateWindow,
+    limits: SteadyLimits,
+    first_round: f64,
+    last_round: f64,
+) -> Curve {
+    let half_range = limits.max_range.fraction() / 2.0;
     let low = Some(window.mean * (1.0 - half_range));
     let high = Some(window.mean * (1.0 + half_range));
     let gap = (last_round, None);

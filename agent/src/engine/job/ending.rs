@@ -193,6 +193,9 @@ impl Job<'_> {
             measurement.ended_by = self.ended_by;
         }
         measurement.verification = self.tracker.take().and_then(IoTracker::finish);
+        if let Some(read_back) = self.sequencer.take().and_then(|sequencer| sequencer.read_back) {
+            measurement.verification.get_or_insert_default().merge(read_back.verification);
+        }
         measurement
     }
 }

@@ -11,13 +11,14 @@ use ssdrig_model::measurement::StepLimit;
 
 use super::queue::{BusyByDirection, Queue, Slot};
 use super::recorder::{Recorder, SAMPLE_NS};
+use super::sequencer::Sequencer;
 use super::target_misses::TargetMisses;
 use super::{
     Completion, Device, DriveCounters, JobEnd, Observer, OverlapWindow, Phase, Workload,
     is_transient,
 };
 use crate::ledger::IoTracker;
-use crate::operation::Op;
+use crate::operation::{Io, Op};
 
 /// One worker doing one step on one drive, as a state machine with no clock and no thread.
 ///
@@ -48,6 +49,8 @@ pub(crate) struct Job<'a> {
     /// The index by which the [`Device`] addresses the job's drive.
     lane: usize,
     workload: Workload,
+    /// What stands between the workload and the queue, in the few steps that need it.
+    sequencer: Option<Box<Sequencer>>,
     /// The period in which all the drives that run together are working. It is `None` if the job
     /// takes no part in such a period.
     overlap_window: Option<&'a OverlapWindow>,
@@ -97,7 +100,7 @@ pub(crate) struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(
         lane: usize,
-        workload: Workload,
+        mut workload: Workload,
         overlap_window: Option<&'a OverlapWindow>,
         tracker: Option<IoTracker<'a>>,
         io_timeout: Duration,
@@ -105,6 +108,10 @@ impl<'a> Job<'a> {
         let busy_by_direction =
             if workload.is_replay() { Some(BusyByDirection::default()) } else { None };
         let phase = if workload.warmup.is_some() { Phase::WarmUp } else { Phase::Measured };
+        let mut sequencer = workload.sequencer.take();
+        if let Some(sequencer) = &mut sequencer {
+            sequencer.avoids_conflicts |= tracker.as_ref().is_some_and(IoTracker::needs_ordering);
+        }
 
         Self {
             lane,
@@ -118,6 +125,7 @@ impl<'a> Job<'a> {
             recorder: Recorder::default(),
             phase,
             workload,
+            sequencer,
             end: None,
             ended_by: None,
             is_abandoned: false,
@@ -156,7 +164,11 @@ impl<'a> Job<'a> {
         self.paused_at_last_check = self.paused_at_start;
 
         self.now_ns = device.now_ns();
-        self.workload.begin_phase(self.phase, self.now_ns);
+        let first_io_ns = match &mut self.sequencer {
+            Some(sequencer) => sequencer.start(self.now_ns),
+            None => self.now_ns,
+        };
+        self.workload.begin_phase(self.phase, first_io_ns);
         self.refill(device);
 
         // The step's clock starts when the first I/Os are sent, which leaves out the time to
@@ -184,6 +196,9 @@ impl<'a> Job<'a> {
     pub(super) fn refill(&mut self, device: &mut impl Device) {
         if self.end.is_some() {
             return;
+        }
+        if self.sequencer.is_some() {
+            return self.refill_through_sequencer(device);
         }
 
         while let Some(slot) = self.queue.next_free_slot()
@@ -214,7 +229,32 @@ impl<'a> Job<'a> {
             }
             device.announce_write(self.lane, io);
         }
+        self.end_if_exhausted();
+    }
 
+    /// Does what [`refill`](Self::refill) does, for a job that has a sequencer.
+    #[inline(never)]
+    fn refill_through_sequencer(&mut self, device: &mut impl Device) {
+        let Some(sequencer) = &mut self.sequencer else { return };
+        while let Some(slot) = self.queue.next_free_slot()
+            && let Some(mut next) = sequencer.propose(&mut self.workload, &self.queue, self.now_ns)
+        {
+            if let Some(tracker) = &mut self.tracker {
+                tracker.record_send(slot, &mut next.io);
+            }
+            sequencer.record_send(next, slot, &mut self.workload, &self.queue);
+            self.queue.stage(slot, next.io, next.due_ns, self.phase);
+            device.submit(self.lane, slot, next.io);
+        }
+        self.queue.mark_staged_as_sent(|| device.now_ns());
+
+        if !sequencer.has_backlog() {
+            self.end_if_exhausted();
+        }
+    }
+
+    #[inline(always)]
+    fn end_if_exhausted(&mut self) {
         // Under a rate limit, the step lasts until the last I/O's interval is over. Otherwise a
         // step of only a few I/Os would seem to exceed the rate.
         if self.workload.is_exhausted()
@@ -241,6 +281,11 @@ impl<'a> Job<'a> {
             Phase::WarmUp => self.measured_from_ns,
             Phase::Measured => self.deadline_ns,
         };
+        if let Some(sequencer) = &self.sequencer
+            && let Some(held_until_ns) = sequencer.held_until_ns()
+        {
+            return held_until_ns.min(phase_end_ns);
+        }
         // An I/O that needs a free slot, or that is deferred, can go only after a completion, and a
         // completion wakes the job anyway.
         if let Some(due_ns) = self.workload.due_ns()
@@ -343,11 +388,9 @@ impl<'a> Job<'a> {
 
         if let Some(tracker) = &mut self.tracker {
             tracker.record_completion(completion.slot, io);
-            if io.op == Op::Read && tracker.checks_reads() {
-                device.recognise_read(self.lane, completion.slot, io, &mut |range, found| {
-                    tracker.check_read(range, found)
-                });
-            }
+        }
+        if io.op == Op::Read && (self.tracker.is_some() || self.sequencer.is_some()) {
+            self.check_read(completion.slot, io, device);
         }
 
         if phase_when_sent == Phase::WarmUp {
@@ -371,6 +414,24 @@ impl<'a> Job<'a> {
         // Latency runs from when the I/O was due, if it had a due time, so that a stall shows in
         // every I/O that it delayed.
         self.recorder.record(io, self.now_ns - due_ns.unwrap_or(sent_ns));
+    }
+
+    /// Checks the data of the read in `slot`, if it reads a write back or the step verifies it.
+    fn check_read(&mut self, slot: usize, io: Io, device: &mut impl Device) {
+        if let Some(sequencer) = &mut self.sequencer
+            && let Some(read_back) = &mut sequencer.read_back
+            && read_back.expects_data_in(slot)
+        {
+            device.recognise_read(self.lane, slot, io, &mut |range, found| {
+                read_back.check_read(slot, range, found)
+            });
+        } else if let Some(tracker) = &mut self.tracker
+            && tracker.checks_reads()
+        {
+            device.recognise_read(self.lane, slot, io, &mut |range, found| {
+                tracker.check_read(range, found)
+            });
+        }
     }
 
     /// Submits the I/O in `slot` again if the kernel only refused it for now. Returns whether the

@@ -5,4 +5,5 @@ mod failures;
 mod measuring;
 mod mixes;
 mod mock;
+mod sequencing;
 mod verifying;

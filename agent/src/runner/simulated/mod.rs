@@ -90,7 +90,7 @@ impl<D: DriveControl> SimulatedBays<D> {
         // Stamps (the simulator's record of which write filled each block) cost memory, and only a
         // plan that verifies its data needs them.
         let verifies =
-            bays.iter().flat_map(|bay| &bay.progress.tasks).any(|task| task.needs_ledger);
+            bays.iter().flat_map(|bay| &bay.progress.tasks).any(|task| task.is_verified());
         let simulation = if verifies {
             Simulation::with_stamps(&used_models)
         } else {
