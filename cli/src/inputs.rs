@@ -21,6 +21,10 @@ use crate::{stderr, traces};
 
 const MAX_SMARTCTL_BYTES: usize = 4 << 20;
 
+/// This is far more than a job file may have, so that fio's results, which are often given in its
+/// place, can be recognised.
+const MAX_SUPPOSED_JOB_FILE_BYTES: usize = 16 << 20;
+
 /// Returns the path in an environment variable. An empty variable counts as one that is not set.
 fn path_from_env(variable: &str) -> Option<PathBuf> {
     let value = std::env::var_os(variable)?;
@@ -198,14 +202,27 @@ pub fn read_smartctl_report(path: &Path) -> Result<String, Failure> {
     read_text("smartctl report", path, MAX_SMARTCTL_BYTES)
 }
 
+pub fn read_job_file(path: &Path) -> Result<String, Failure> {
+    read_text("job file", path, MAX_SUPPOSED_JOB_FILE_BYTES)
+}
+
+/// Returns what messages call the file at `path`, which is standard input if it is `-`.
+pub fn file_name(path: &Path) -> String {
+    if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
+}
+
 fn read_text(noun: &str, path: &Path, max_text_bytes: usize) -> Result<String, Failure> {
-    let name = path.display();
+    let name = file_name(path);
     let cannot_read = |error| Failure::usage(format!("cannot read the {noun} {name}: {error}"));
 
     // The file may be in UTF-16, which takes twice as many bytes for the same text, so the limit on
     // the file is twice the limit on its text.
     let max_file_bytes = 2 * max_text_bytes;
-    let file = File::open(path).map_err(cannot_read)?;
+    let file: Box<dyn Read> = if path == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(cannot_read)?)
+    };
     let mut bytes = Vec::new();
     file.take(max_file_bytes as u64 + 1).read_to_end(&mut bytes).map_err(cannot_read)?;
     if bytes.len() > max_file_bytes {

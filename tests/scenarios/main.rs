@@ -34,6 +34,7 @@ mod doubts;
 mod failures;
 mod figures;
 mod files;
+mod fio_jobs;
 mod formats;
 mod grids;
 mod guard;

@@ -40,7 +40,9 @@ pub struct KernelCounts {
     pub bytes_read: f64,
     pub writes: f64,
     pub bytes_written: f64,
+    pub discards: f64,
     pub bytes_discarded: f64,
+    pub flushes: f64,
 }
 
 impl LoopDevice {
@@ -70,7 +72,9 @@ impl LoopDevice {
             bytes_read: sectors_as_bytes(2),
             writes: completed_and_merged(4),
             bytes_written: sectors_as_bytes(6),
+            discards: completed_and_merged(11),
             bytes_discarded: sectors_as_bytes(13),
+            flushes: fields[15],
         }
     }
 }
@@ -89,7 +93,9 @@ impl KernelCounts {
             bytes_read: self.bytes_read - earlier.bytes_read,
             writes: self.writes - earlier.writes,
             bytes_written: self.bytes_written - earlier.bytes_written,
+            discards: self.discards - earlier.discards,
             bytes_discarded: self.bytes_discarded - earlier.bytes_discarded,
+            flushes: self.flushes - earlier.flushes,
         }
     }
 }

@@ -16,15 +16,25 @@ fn count_io(device: &LoopDevice, work: impl FnOnce()) -> KernelCounts {
 }
 
 /// Returns the counts that the tests compare.
-fn read_and_write_counts(counts: KernelCounts) -> [f64; 4] {
-    [counts.reads, counts.bytes_read, counts.writes, counts.bytes_written]
+fn compared_counts(counts: KernelCounts) -> [f64; 7] {
+    let KernelCounts {
+        reads,
+        bytes_read,
+        writes,
+        bytes_written,
+        discards,
+        bytes_discarded,
+        flushes,
+    } = counts;
+    [reads, bytes_read, writes, bytes_written, discards, bytes_discarded, flushes]
 }
 
 /// Writes `job.fio`, and prepares a command that runs it on `device`. `job` has the lines of the
-/// job file, separated by spaces. Its options before the first `[section]` are global.
+/// job file, separated by spaces, and `~` stands for a space within a line. Its options before
+/// the first `[section]` are global.
 fn fio_command(home: &Home, device: &LoopDevice, job: &str) -> Command {
     let lines = format!("[global] filename={} direct=1 {job}", device.path);
-    home.write("job.fio", lines.replace(' ', "\n"));
+    home.write("job.fio", lines.replace(' ', "\n").replace('~', " "));
 
     let mut command = Command::new("fio");
     command.arg("job.fio").current_dir(home.path(""));
@@ -52,12 +62,31 @@ fn count_plan(home: &Home, device: &LoopDevice) -> KernelCounts {
     count_run("plan").since(overhead)
 }
 
+/// Checks that each of the kernel's counts for a job's import is within the tolerance of fio's.
+fn assert_same_counts(jobs_and_tolerances: &[(&str, f64)]) {
+    let home = home!();
+    let device = enroll_disk(&home, "");
+    home.write("common.inc", "bs=32k\nsize=4m\n");
+
+    let mut differences = Vec::new();
+    for (job, tolerance) in jobs_and_tolerances {
+        let fio = count_fio_job(&home, &device, job);
+        home.write("plan.toml", home.run("import fio job.fio", 0).stdout);
+        let ssdrig = count_plan(&home, &device);
+
+        assert_ne!(compared_counts(fio), [0.0; 7], "{job}: fio did no I/O");
+        let mut pairs = compared_counts(fio).into_iter().zip(compared_counts(ssdrig));
+        if pairs.any(|(expected, actual)| (expected - actual).abs() > expected * tolerance) {
+            differences.push(format!("{job}:\n  fio {fio:?}\n  ssdrig {ssdrig:?}"));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
 #[test]
 #[ignore = "needs root, losetup and fio"]
 fn a_job_and_its_import_send_the_same_counts_and_sizes() {
-    let home = home!();
-    let device = enroll_disk(&home, "");
-    let jobs_and_tolerances = [
+    assert_same_counts(&[
         ("[a]", 0.0),
         // The kernel may split a block of fio's that is larger than this, because its pages are
         // scattered.
@@ -77,20 +106,55 @@ fn a_job_and_its_import_send_the_same_counts_and_sizes() {
         // A job that is timed, or whose mix each tool draws at random, can only agree closely.
         ("[a] rw=randread rate_iops=500 time_based runtime=2 size=1m", 0.02),
         ("[a] rw=randrw rwmixread=70 bssplit=4k/60:16k/30:64k/10 norandommap io_size=400m", 0.05),
-    ];
+        ("[a] rw=randread bsrange=4k-64k norandommap io_size=200m", 0.03),
+        ("[a] rw=randrw bs=4k,16k norandommap io_size=100m", 0.05),
+        ("[a] rw=randrw rwmixread=90 rate_iops=300,100 time_based runtime=2 size=1m", 0.03),
+    ]);
+}
 
-    for (job, tolerance) in jobs_and_tolerances {
-        let fio = count_fio_job(&home, &device, job);
-        home.write("plan.toml", home.run("import fio job.fio", 0).stdout);
-        let ssdrig = count_plan(&home, &device);
+#[test]
+#[ignore = "needs root, losetup and fio"]
+fn sizes_addresses_and_pauses_mean_what_they_do_in_fio() {
+    assert_same_counts(&[
+        ("[a] rw=randread filesize=32m size=1m", 0.0),
+        ("[a] rw=read filesize=8m offset=2m", 0.0),
+        ("[a] rw=write include~common.inc buffer_pattern=0x1234", 0.0),
+        ("[a] rw=write bs=4k-64k size=4m", 0.0),
+        ("[a] bs=1m offset=10% offset_align=8m", 0.0),
+        ("[a] rw=read:12k size=4m", 0.0),
+        ("[a] rw=read:-8k size=1m", 0.0),
+        ("[a] rw=randread size=2m random_distribution=zipf:1.2", 0.0),
+        ("[a] rw=randread size=2m random_distribution=normal", 0.0),
+        ("[a] rw=randwrite io_size=2m norandommap percentage_random=30", 0.0),
+        (
+            "[a] ioengine=libaio iodepth=16 iodepth_low=4 rw=randwrite size=2m serialize_overlap=1",
+            0.0,
+        ),
+        ("[a] rw=write size=1m [b] wait_for=a size=2m", 0.0),
+        ("[a] thinktime=100ms thinktime_blocks=4 time_based runtime=2", 0.11),
+    ]);
+}
 
-        let fio_counts = read_and_write_counts(fio);
-        assert_ne!(fio_counts, [0.0; 4], "{job}: fio did no I/O");
-        for (expected, actual) in fio_counts.into_iter().zip(read_and_write_counts(ssdrig)) {
-            let difference = (expected - actual).abs();
-            assert!(difference <= expected * tolerance, "{job}: fio {fio:?}, ssdrig {ssdrig:?}");
-        }
-    }
+#[test]
+#[ignore = "needs root, losetup and fio"]
+fn trims_flushes_and_verifying_reads_match_fios() {
+    assert_same_counts(&[
+        ("[a] rw=trim bs=1m", 0.0),
+        ("[a] ioengine=libaio iodepth=4 rw=randtrim bs=64k size=8m", 0.0),
+        // The blocks are single pages, because fio 3.33 ignores `direct` in a job that trims.
+        ("[a] rw=trimwrite bs=4k size=256k", 0.0),
+        ("[a] rw=write size=256k sync=1", 0.0),
+        ("[a] rw=write size=256k sync=dsync", 0.0),
+        ("[a] ioengine=libaio rw=write size=256k sync=1", 0.0),
+        // The size ends between two flushes, because fio sends none after its last write.
+        ("[a] rw=write size=1000k fdatasync=8", 0.0),
+        ("[a] rw=write size=1m end_fsync=1", 0.0),
+        ("[a] ioengine=libaio iodepth=8 rw=randwrite size=2m verify=md5 verify_backlog=100", 0.0),
+        ("[a] rw=write size=1m io_size=4m verify=md5 verify_backlog=16", 0.0),
+        ("[a] rw=write bs=64k size=2m verify_pattern=0xa55a", 0.0),
+        ("[a] rw=write bs=64k size=2m numjobs=2 offset_increment=2m verify=crc32c", 0.0),
+        ("bs=64k size=2m [a] rw=write numjobs=2 [b] stonewall rw=write verify=md5", 0.0),
+    ]);
 }
 
 #[test]
@@ -99,13 +163,14 @@ fn the_replay_of_fios_own_log_sends_what_fio_did() {
     let home = home!();
     let device = enroll_disk(&home, "");
     let job = "[a] rw=randrw bsrange=4k-64k size=32m write_iolog=job.log";
-    let fio_counts = read_and_write_counts(count_fio_job(&home, &device, job));
-    home.write_plan(&["do = 'replay', trace = 'job.log'"]);
+    let fio_counts = compared_counts(count_fio_job(&home, &device, job));
+    let import = home.run("import fio -- --name=again --read_iolog=job.log", 0);
+    home.write("plan.toml", import.stdout);
 
-    let replay_counts = read_and_write_counts(count_plan(&home, &device));
+    let replay_counts = compared_counts(count_plan(&home, &device));
 
     assert_eq!(replay_counts, fio_counts);
-    assert!(!fio_counts.contains(&0.0), "the job must both read and write");
+    assert!(!fio_counts[..4].contains(&0.0), "the job must both read and write");
 }
 
 #[test]

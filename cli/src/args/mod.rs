@@ -194,11 +194,16 @@ pub enum Command {
 
 #[derive(Debug, Subcommand)]
 pub enum ImportCommand {
-    /// Convert a fio job file into a plan, and print the plan.
-    #[command(after_help = "Example: ssdrig import fio mixed.fio > mixed.toml")]
+    /// Convert a fio job file or command line into a plan, and print the plan.
+    #[command(after_help = "Examples:\n  ssdrig import fio mixed.fio > mixed.toml\n  \
+                            ssdrig import fio -- --name=x --direct=1 --rw=randread > x.toml")]
     Fio {
-        /// The fio job file to convert.
-        jobfile: PathBuf,
+        /// A fio job file, or a file that holds a pasted fio command. `-` is standard input.
+        #[arg(required_unless_present = "arguments", conflicts_with = "arguments")]
+        jobfile: Option<PathBuf>,
+        /// fio's own arguments, in place of a file.
+        #[arg(last = true)]
+        arguments: Vec<String>,
     },
 }
 

@@ -1,8 +1,10 @@
 //! `import`, `trace` and `schema` help the user to write a plan.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use serde_json::json;
+use ssdrig_import::fio;
 use ssdrig_import::trace::{TraceStats, synthetic};
 use ssdrig_model::trace_options::TraceOptions;
 use ssdrig_report::trace::TraceOrigin;
@@ -11,16 +13,39 @@ use crate::exit::{Exit, Failure};
 use crate::output::{Output, print_json};
 use crate::{inputs, stderr, traces};
 
-pub fn fio(path: &Path, output: Output) -> Result<Exit, Failure> {
-    let plan_name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let job_file = inputs::read_small_file("job file", path)?;
-    let import = ssdrig_import::fio::import(&plan_name, &job_file).map_err(|problems| {
-        Failure::usage(format!("{} cannot be imported:\n{problems}", path.display()))
-    })?;
+/// Prints the plan for a `jobfile`, or else for fio's own `arguments`.
+pub fn fio(jobfile: Option<&Path>, arguments: &[String], output: Output) -> Result<Exit, Failure> {
+    let environment = fio_environment();
+    let (subject, outcome) = match jobfile {
+        Some(path) => {
+            let text = inputs::read_job_file(path)?;
+            (inputs::file_name(path), fio::import(path, &text, &environment))
+        }
+        None => ("the command line".to_owned(), fio::import_arguments(arguments, &environment)),
+    };
+    let import = outcome
+        .map_err(|problems| Failure::usage(format!("{subject} cannot be imported:\n{problems}")))?;
     for warning in &import.warnings {
         stderr::warn(warning);
     }
     output.print(&import.plan, json!({"text": import.plan, "warnings": import.warnings}))
+}
+
+fn fio_environment() -> fio::Environment {
+    let mut variables = HashMap::new();
+    for (name, value) in std::env::vars_os() {
+        variables.insert(name.to_string_lossy().into(), value.to_string_lossy().into());
+    }
+    let system = rustix::system::sysinfo();
+    let memory_bytes = u128::from(system.totalram) * u128::from(system.mem_unit);
+    fio::Environment {
+        variables,
+        memory_mib: (memory_bytes >> 20) as u64,
+        cpus: std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u64),
+        // The block size of /proc is the kernel's page size.
+        page_bytes: rustix::fs::statvfs("/proc").map_or(4096, |proc| proc.f_bsize),
+        read_file: |path| inputs::read_small_file("job file", path).map_err(|error| error.message),
+    }
 }
 
 /// Prints the statistics of a trace. `name` is a built-in trace's name, or a file's path.

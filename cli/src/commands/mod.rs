@@ -64,7 +64,9 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Models { name: None } => lists::models(output),
         Command::Models { name: Some(name) } => lists::print_model(&name, output),
         Command::Schema => import::schema(),
-        Command::Import(ImportCommand::Fio { jobfile }) => import::fio(&jobfile, output),
+        Command::Import(ImportCommand::Fio { jobfile, arguments }) => {
+            import::fio(jobfile.as_deref(), &arguments, output)
+        }
         Command::Trace(TraceCommand::Stats(args)) => {
             import::trace_stats(&args.file, args.options(), output)
         }

@@ -1,77 +1,126 @@
-//! Translates `numjobs`, `offset` and `offset_increment`: how many copies of a job run, and where
-//! each one starts.
+//! Translates `numjobs`, `iodepth` and the offsets: how many copies of a job run, how deep each
+//! one's queue is, and where each one starts.
 //!
 //! In fio, each copy does the whole job. In a plan, a *stream* is one workload of a step, and its
 //! *workers* are the threads that send its I/O. Copies that do random I/O on the same range of
 //! addresses become the workers of one stream. A stream's workers share its byte limit and its
-//! rate, so [`limits`](super::limits) multiplies the job's byte limit and rate by the number of
-//! workers. If the job is sequential or has an `offset_increment`, each copy becomes a stream of
-//! its own instead.
+//! rate, so the job's byte limit and rate are multiplied by the number of copies in the stream. If
+//! the job is sequential or has an `offset_increment`, each copy becomes a stream of its own.
 
-use super::option_reader::OptionReader;
+use super::engines::Engine;
+use super::option_reader::{Directions, OptionReader};
 use super::step_keys::StepKeys;
 use super::values::{self, SizeOrPercent};
-use super::workload::AccessOrder;
+use super::workload::{AccessOrder, JobWorkload, format_block_size};
 
 const MAX_NUMJOBS: u64 = 64;
+const MAX_QUEUE_DEPTH: u64 = 1024;
 
 /// The copies of a job that fio would run.
 pub(super) struct JobCopies {
     pub numjobs: u64,
-    /// The number of workers in each stream, which is either 1 or `numjobs`.
-    pub workers: u64,
+    /// The number of copies in each stream, which is either 1 or `numjobs`.
+    pub per_stream: u64,
+    /// The queue depth that each copy really reaches.
+    pub depth: u64,
+    /// The number of workers that share each copy's queue depth.
+    pub workers_per_copy: u64,
     offset: Option<SizeOrPercent>,
     offset_increment: Option<SizeOrPercent>,
+    offset_align_bytes: Option<u64>,
 }
 
 impl JobCopies {
-    /// Takes the options, and adds `workers` to `keys` if the copies become workers.
-    pub fn translate(options: &mut OptionReader, order: AccessOrder, keys: &mut StepKeys) -> Self {
+    /// Takes the options, and adds `queue_depth` and `workers` to `keys`.
+    pub fn translate(
+        options: &mut OptionReader,
+        workload: &JobWorkload,
+        engine: Engine,
+        keys: &mut StepKeys,
+    ) -> Self {
         let numjobs = options
             .take("numjobs", |text| values::parse_count_up_to(text, MAX_NUMJOBS))
             .unwrap_or(1);
         let offset = options.take_size_or_percent("offset");
         let offset_increment = options.take_size_or_percent("offset_increment");
+        let offset_align_bytes = options.take_size_pair("offset_align", Directions::Reads)[0];
 
-        let can_be_workers = order == AccessOrder::Random && offset_increment.is_none();
-        let workers = if can_be_workers { numjobs } else { 1 };
-        if workers > 1 {
-            keys.push("workers", workers);
+        let is_random = workload.order == AccessOrder::Random;
+        let per_stream = if is_random && offset_increment.is_none() { numjobs } else { 1 };
+
+        // A random job's queue may be deeper than a worker's, because several workers can share it.
+        let max_depth = if is_random { MAX_QUEUE_DEPTH * MAX_NUMJOBS } else { MAX_QUEUE_DEPTH };
+        let mut depth = take_depth(options, engine, max_depth);
+        if workload.directions == Directions::Trims && engine == Engine::Asynchronous && depth > 1 {
+            options.warn(format!(
+                "The job's ioengine waits for each TRIM, so fio runs iodepth={depth} at a depth \
+                 of 1. The plan does the same."
+            ));
+            depth = 1;
         }
-        Self { numjobs, workers, offset, offset_increment }
+        let workers_per_copy = depth.div_ceil(MAX_QUEUE_DEPTH);
+        keys.push("queue_depth", depth / workers_per_copy);
+        if per_stream * workers_per_copy > 1 {
+            keys.push("workers", per_stream * workers_per_copy);
+        }
+        Self {
+            numjobs,
+            per_stream,
+            depth,
+            workers_per_copy,
+            offset,
+            offset_increment,
+            offset_align_bytes,
+        }
     }
 
-    /// Returns the keys of each stream: the `shared_keys`, and then the stream's own offset.
-    pub fn make_streams(
-        &self,
-        options: &mut OptionReader,
-        shared_keys: &StepKeys,
-    ) -> Vec<StepKeys> {
-        let mut streams = Vec::new();
-        for stream_index in 0..self.numjobs / self.workers {
-            let mut keys = shared_keys.clone();
-            match self.stream_offset(stream_index) {
-                Ok(Some(offset)) => keys.push_string("offset", &offset.to_string()),
-                Ok(None) => {}
-                Err(cause) => {
-                    options.refuse_job(cause);
-                    return Vec::new();
-                }
+    /// Returns where each stream starts, or `None` for one that starts at the start of the drive.
+    pub fn stream_offsets(&self, options: &mut OptionReader) -> Vec<Option<SizeOrPercent>> {
+        let Some(increment) = self.offset_increment else {
+            return vec![self.offset; (self.numjobs / self.per_stream) as usize];
+        };
+        let mut offsets = Vec::new();
+        for index in 0..self.numjobs {
+            let distance = increment.times(index);
+            let offset = match self.offset {
+                None => Some(distance),
+                Some(first_offset) => first_offset.plus(distance),
+            };
+            if offset.is_none() {
+                options.refuse_job(
+                    "`offset` and `offset_increment` must both be sizes, or both percentages",
+                );
             }
-            streams.push(keys);
+            offsets.push(offset);
         }
-        streams
+        offsets
     }
 
-    /// Returns where a stream starts, or `None` if the job sets neither offset option.
-    fn stream_offset(&self, stream_index: u64) -> Result<Option<SizeOrPercent>, &'static str> {
-        let Some(increment) = self.offset_increment else { return Ok(self.offset) };
-        let distance = increment.times(stream_index);
-        let Some(first_offset) = self.offset else { return Ok(Some(distance)) };
-
-        match first_offset.plus(distance) {
-            Some(offset) => Ok(Some(offset)),
-            None => Err("`offset` and `offset_increment` must both be sizes, or both percentages"),
+    /// Adds the keys that make a stream start at `offset`.
+    pub fn push_offset(&self, offset: Option<SizeOrPercent>, keys: &mut StepKeys) {
+        let Some(offset) = offset else { return };
+        keys.push_string("offset", &offset.to_string());
+        // fio aligns only an offset that is a percentage.
+        if let SizeOrPercent::Percent(1..) = offset
+            && let Some(align_bytes) = self.offset_align_bytes
+        {
+            keys.push_string("offset_align", &format_block_size(align_bytes));
         }
+    }
+}
+
+/// Takes `iodepth`, and returns the queue depth that `engine` would really reach.
+pub(super) fn take_depth(options: &mut OptionReader, engine: Engine, max_depth: u64) -> u64 {
+    let max_depth = if engine == Engine::Synchronous { u64::MAX } else { max_depth };
+    let depth = options.take("iodepth", |text| values::parse_count_up_to(text, max_depth));
+    match depth {
+        Some(depth @ 2..) if engine == Engine::Synchronous => {
+            options.warn(format!(
+                "The job's ioengine is synchronous, so fio runs iodepth={depth} at a depth of 1. \
+                 The plan does the same."
+            ));
+            1
+        }
+        _ => depth.unwrap_or(1),
     }
 }

@@ -1,139 +1,84 @@
-//! Parses the INI syntax of a job file into one section for each job. The options' values stay as
-//! text.
+//! Reads the INI syntax of a job file, and the files that it includes.
 
-use indexmap::IndexMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
 use ssdrig_model::text::Complaint;
 
-use super::{JobFileProblem, options, values};
+use super::job_list::{JobList, Place};
 
-const MAX_JOBS: usize = 1000;
+const MAX_INCLUDE_DEPTH: usize = 16;
 
-/// One job's section, which includes the options of the `[global]` sections above it.
-#[derive(Debug)]
-pub(super) struct JobSection {
-    /// The name in the section's heading.
-    pub name: String,
-    /// The line number of the section's heading.
-    pub line: usize,
-    pub options: OptionMap,
+/// Adds the jobs in `text`, which was read from `path`, to `list`. `shown_name` is the file's name
+/// in messages, unless it is the file that is being imported.
+pub(super) fn read(list: &mut JobList, text: &str, path: &Path, shown_name: Option<Rc<str>>) {
+    list.end_section();
+    read_lines(list, text, &[path.to_owned()], shown_name);
 }
 
-/// Options by their canonical names, in the order in which they were last set.
-pub(super) type OptionMap = IndexMap<String, RawOption>;
-
-/// An option as the job file gives it.
-#[derive(Debug, Clone)]
-pub(super) struct RawOption {
-    /// The number of the line that last set the option.
-    pub line: usize,
-    /// The option's name on that line, in lower case. The name may be an alias.
-    pub written_name: String,
-    /// The text after the `=`. An option with no `=`, such as `stonewall`, has the value `1`.
-    pub value: String,
-}
-
-/// The sections that have been read so far.
-#[derive(Default)]
-struct Sections {
-    global_options: OptionMap,
-    jobs: Vec<JobSection>,
-    /// Whether the last heading was `[global]`.
-    is_in_global: bool,
-}
-
-/// Returns the jobs in `text`, and adds its syntax errors to `problems`. If the result is empty,
-/// there is at least one problem.
-pub(super) fn parse(text: &str, problems: &mut Vec<JobFileProblem>) -> Vec<JobSection> {
-    let mut sections = Sections::default();
+/// Reads the `text` of the last of `open_files`, each of which is included by the one before it.
+fn read_lines(list: &mut JobList, text: &str, open_files: &[PathBuf], shown_name: Option<Rc<str>>) {
     for (line, line_text) in (1..).zip(text.lines()) {
-        let content = strip_comment(line_text);
+        // A comment starts at `;` or `#`, anywhere in a line.
+        let content = line_text.split([';', '#']).next().unwrap_or_default().trim();
         if content.is_empty() {
             continue;
         }
-
-        let outcome = match content.strip_prefix('[') {
-            Some(heading) => sections.start_section(line, heading),
-            None => sections.set_option(line, content),
-        };
-        if let Err(complaint) = outcome {
-            problems.push(JobFileProblem { line, complaint });
+        let place = Place { file: shown_name.clone(), line: Some(line) };
+        if !list.accept_line(&place) {
+            return;
         }
 
-        if sections.jobs.len() > MAX_JOBS {
-            let complaint = Complaint::new(format!("a job file can have at most {MAX_JOBS} jobs"))
-                .help("split the file");
-            problems.push(JobFileProblem { line, complaint });
-            return Vec::new();
+        if let Some(heading) = content.strip_prefix('[') {
+            if open_files.len() > 1 {
+                list.give_up(&place, Complaint::new("fio allows no section in an included file"));
+            }
+            start_section(list, &place, heading);
+        } else if let Some((word, name)) = content.split_once(char::is_whitespace)
+            && word.eq_ignore_ascii_case("include")
+        {
+            // Without the included options, any other complaint about the job could be wrong.
+            if let Err(complaint) = include(list, name.trim(), open_files) {
+                list.give_up(&place, complaint);
+            }
+        } else {
+            // An option with no value, such as `stonewall`, is turned on.
+            let (key, value) = content.split_once('=').unwrap_or((content, "1"));
+            list.set_option(&place, key.trim(), value.trim());
         }
     }
+}
 
-    if sections.jobs.is_empty() && problems.is_empty() {
+/// Starts a section. `heading` is the text after the opening bracket. A malformed heading still
+/// starts a section, so that the options below it are checked.
+fn start_section(list: &mut JobList, place: &Place, heading: &str) {
+    let name = heading.trim_end_matches(']').trim();
+    if name.is_empty() || !heading.ends_with(']') {
         let complaint =
-            Complaint::new("the file has no job").help("add a section other than [global]");
-        problems.push(JobFileProblem { line: 1, complaint });
+            Complaint::new("this is not a valid section heading").help("write it like [name]");
+        list.refuse(place, complaint);
     }
-    sections.jobs
+    list.start_section(place, name);
 }
 
-/// Returns a line without its comment, which starts at `;` or `#`, and without outer spaces.
-fn strip_comment(line_text: &str) -> &str {
-    line_text.split([';', '#']).next().unwrap_or_default().trim()
-}
+fn include(list: &mut JobList, name: &str, open_files: &[PathBuf]) -> Result<(), Complaint> {
+    // fio looks in the current folder first, and then beside the file that has the `include`.
+    let including_file = open_files.last().expect("a file is being read");
+    let beside = including_file.parent().unwrap_or(Path::new("")).join(name);
+    let Some(path) = [PathBuf::from(name), beside].into_iter().find(|path| path.is_file()) else {
+        return Err(Complaint::new(format!("`include` cannot find the file {name}"))
+            .help("put it beside the file that includes it"));
+    };
 
-impl Sections {
-    /// Starts a section. `heading` is the text after the opening bracket.
-    ///
-    /// A malformed heading still starts a section, so that the options below it are checked.
-    fn start_section(&mut self, line: usize, heading: &str) -> Result<(), Complaint> {
-        let name = heading.trim_end_matches(']').trim();
-        self.is_in_global = name.eq_ignore_ascii_case("global");
-        if !self.is_in_global {
-            let options = self.global_options.clone();
-            self.jobs.push(JobSection { name: name.to_owned(), line, options });
-        }
-
-        if name.is_empty() || !heading.ends_with(']') {
-            return Err(
-                Complaint::new("this is not a valid section heading").help("write it like [name]")
-            );
-        }
-        Ok(())
+    let real_path = path.canonicalize().ok();
+    if open_files.iter().any(|open_file| open_file.canonicalize().ok() == real_path) {
+        return Err(Complaint::new(format!("`include` goes round in a cycle, back to {name}")));
+    }
+    if open_files.len() > MAX_INCLUDE_DEPTH {
+        return Err(Complaint::new(format!("`include` can nest at most {MAX_INCLUDE_DEPTH} deep")));
     }
 
-    /// Sets an option in the current section. `content` is `NAME=VALUE`, or only `NAME`.
-    fn set_option(&mut self, line: usize, content: &str) -> Result<(), Complaint> {
-        let (key, value) = match content.split_once('=') {
-            Some((key, value)) => (key.trim(), value.trim()),
-            None => (content, "1"),
-        };
-        let written_name = key.to_lowercase();
-        if written_name.starts_with("include ") {
-            return Err(Complaint::new("`include` cannot be imported")
-                .help("replace it with the lines of the included file"));
-        }
-        let Some(section_options) = self.current_options() else {
-            return Err(Complaint::new(format!("`{key}` is outside any section"))
-                .help("start the file with [global] or a job's [name]"));
-        };
-
-        // The earlier setting is removed first, so that inserting the new one puts the option at
-        // the end of the map's order.
-        let name = options::canonical_name(&written_name).to_owned();
-        let value = match section_options.shift_remove(&name) {
-            // A comma in a file's name does not separate a read value from a write value, so
-            // `filename` is never merged with its earlier setting.
-            Some(earlier) if name != "filename" => values::merge_directions(value, &earlier.value),
-            _ => value.to_owned(),
-        };
-        section_options.insert(name, RawOption { line, written_name, value });
-        Ok(())
-    }
-
-    /// Returns the options of the section that is being read, or `None` before the first heading.
-    fn current_options(&mut self) -> Option<&mut OptionMap> {
-        if self.is_in_global {
-            return Some(&mut self.global_options);
-        }
-        self.jobs.last_mut().map(|job| &mut job.options)
-    }
+    let text = (list.environment.read_file)(&path).map_err(Complaint::new)?;
+    read_lines(list, &text, &[open_files, &[path]].concat(), Some(name.into()));
+    Ok(())
 }

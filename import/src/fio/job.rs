@@ -1,123 +1,239 @@
 //! Translates one fio job into the streams (the concurrent workloads) of a plan's step, and records
-//! whether a `flush` or `verify` step must follow that step.
+//! whatever else the plan must do for the job.
 
-use super::copies::JobCopies;
-use super::ini::JobSection;
+use std::path::Path;
+
+use super::copies::{self, JobCopies};
+use super::data::{self, DataSource};
+use super::engines::{self, Engine};
+use super::job_list::{JobSection, Place, Problem};
+use super::limits::{Sizes, Timing};
 use super::option_reader::{Directions, OptionReader};
+use super::steady_state::SteadyState;
 use super::step_keys::StepKeys;
-use super::{JobFileProblem, limits, values, workload};
+use super::verifying::{Verification, Verify};
+use super::workload::AccessOrder;
+use super::{addresses, pacing, values, workload};
 
-/// One job of a job file, after its options have been translated.
+/// The options that say what I/O to make up, which fio ignores when it replays a log.
+const OPTIONS_UNUSED_IN_REPLAY: &str = "\
+    rw rwmixread rwmixwrite bs bsrange bssplit blockalign size filesize io_size offset norandommap \
+    random_distribution random_generator percentage_random";
+
+/// A later step cannot verify the writes of a step that has one of these keys.
+const KEYS_THAT_PREVENT_A_VERIFY_STEP: [&str; 6] =
+    ["align", "stride", "backwards", "random", "trim_first", "latency_target"];
+
+/// One job, after its options have been translated.
 #[derive(Debug)]
 pub(super) struct FioJob {
     pub name: String,
-    /// The line number of the job's heading.
-    pub line: usize,
-    pub filename: Option<String>,
+    /// The place of the job's heading.
+    pub place: Place,
+    /// The files or drives that the job names.
+    pub files: Vec<String>,
+    /// Whether `filename` names drives, and not files on a drive.
+    pub names_drives: bool,
+    /// Whether the job is the first of a run of fio, or of a job file.
+    pub starts_a_batch: bool,
     /// Whether the job starts only after all the jobs above it have ended.
     pub has_stonewall: bool,
-    pub directions: Directions,
-    /// The number of copies of the job that fio would run.
-    pub numjobs: u64,
-    /// The keys of each stream that the job becomes. There are several streams only if the job's
-    /// copies cannot be the workers (the threads) of one stream.
-    pub streams: Vec<StepKeys>,
-    /// Whether a `flush` step must follow the job.
-    pub flushes_after: bool,
-    pub verify: Verify,
+    /// The name of the job that must end before this one starts.
+    pub wait_for: Option<String>,
+    /// Whether the end of this job ends those that run beside it.
+    pub has_exitall: bool,
+    pub work: Work,
     /// The options that do not change the workload, each as `NAME=VALUE`.
     pub ignored_options: Vec<String>,
     /// The ways in which the plan's step differs from what fio would do.
     pub warnings: Vec<String>,
 }
 
-/// How the plan carries out a job's `verify` option.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Verify {
-    Off,
-    /// The job only reads, and its step checks the data that an earlier job wrote.
-    WhileReading,
-    /// The job writes, and a `verify` step after it reads the data back.
-    AfterWriting,
+/// What a job does to its drive.
+#[derive(Debug, PartialEq)]
+pub(super) struct Work {
+    pub directions: Directions,
+    /// The number of copies of the job that fio would run.
+    pub numjobs: u64,
+    /// The keys of each stream that the job becomes. There are several streams only if the job's
+    /// copies cannot be the workers (the threads) of one stream.
+    pub streams: Vec<StepKeys>,
+    pub is_sequential: bool,
+    pub timing: Timing,
+    pub steady_state: Option<SteadyState>,
+    /// The keys of each gate on the job's step, other than the step's name.
+    pub gates: Vec<StepKeys>,
+    /// Whether a `flush` step must follow the job.
+    pub flushes_after: bool,
+    pub verify: Verify,
+    /// The bytes of `verify_pattern`.
+    pub verify_pattern: Option<Vec<u8>>,
+    /// Whether a later step can verify the job's writes, provided that the job runs alone.
+    pub has_verifiable_writes: bool,
+    /// About how many writes each copy makes in a pass, if that does not depend on the drive.
+    pub writes_per_pass: Option<u64>,
 }
 
 impl FioJob {
     /// Translates a job's section, or returns all the problems with it.
-    pub fn translate(section: JobSection) -> Result<Self, Vec<JobFileProblem>> {
-        let mut options = OptionReader::new(section.options, section.line);
-        let mut warnings = Vec::new();
+    pub fn translate(section: JobSection) -> Result<Self, Vec<Problem>> {
+        let mut options = OptionReader::new(section.options, section.place.clone());
+        // A name is only a label, so a variable in it need not be set.
+        let name = options.peek_all("name").last().map(|setting| setting.value.clone());
+        let name = name.filter(|name| !name.is_empty()).unwrap_or(section.name);
+        options.discard("name");
+        let has_stonewall = options.take_flag("stonewall") || section.starts_a_batch;
+        let wait_for = options.take_exact("wait_for", |name| Ok(name.to_owned()));
+        let has_exitall = options.take_flag("exitall");
 
-        let name = options.take_text("name").unwrap_or(section.name);
-        // `filename` is read with `peek`, which leaves it in `options`. `finish` then lists it as
-        // ignored, so that it also becomes a comment in the plan.
-        let filename = options.peek("filename").map(str::to_owned);
-        let has_stonewall = options.take_flag("stonewall");
-        limits::warn_about_ramp_time(&options, &mut warnings);
+        let engine = engines::translate(&mut options);
+        let mut files = file_names(&options);
+        let is_drive = |file: &String| engine == Engine::UserSpace || file.starts_with("/dev/");
+        let names_drives = !files.is_empty() && files.iter().all(is_drive);
+        // fio takes a job's name for its file, if that names a device.
+        if files.is_empty() && name.starts_with("/dev/") {
+            files.push(name.clone());
+        }
 
-        let mut keys = StepKeys::default();
-        let workload = workload::translate(&mut options, &mut keys, &mut warnings);
-        let directions = workload.directions;
-        let copies = JobCopies::translate(&mut options, workload.order, &mut keys);
-        limits::translate(&mut options, &workload, copies.workers, &mut keys);
-        let mut streams = copies.make_streams(&mut options, &keys);
-
-        let end_fsync = options.take_flag("end_fsync");
-        let fsync_on_close = options.take_flag("fsync_on_close");
-        let flushes_after = directions.has_writes() && (end_fsync || fsync_on_close);
-        let verify = translate_verify(&mut options, directions, &mut streams, &mut warnings);
-        warn_about_page_cache(&options, &mut warnings);
-
+        let work = match options.take_exact("read_iolog", |path| Ok(path.to_owned())) {
+            Some(path) => translate_replay(&mut options, engine, &path),
+            None => translate_workload(&mut options, engine),
+        };
+        let remarks = options.finish()?;
         Ok(Self {
             name,
-            line: section.line,
-            filename,
+            place: section.place,
+            files,
+            names_drives,
+            starts_a_batch: section.starts_a_batch,
             has_stonewall,
-            directions,
-            numjobs: copies.numjobs,
-            streams,
-            flushes_after,
-            verify,
-            ignored_options: options.finish()?,
-            warnings,
+            wait_for,
+            has_exitall,
+            work,
+            ignored_options: remarks.ignored_options,
+            warnings: remarks.warnings,
         })
     }
 }
 
-/// Translates `verify` and `do_verify`. The kind of checksum that `verify` names does not matter,
-/// because ssdrig checks data in its own way.
-fn translate_verify(
-    options: &mut OptionReader,
-    directions: Directions,
-    streams: &mut [StepKeys],
-    warnings: &mut Vec<String>,
-) -> Verify {
-    let do_verify = options.take("do_verify", values::parse_count) != Some(0);
-    let has_checksum = options
-        .take("verify", |checksum| Ok(!matches!(checksum, "0" | "none" | "null")))
-        .unwrap_or(false);
-    if !do_verify || !has_checksum {
-        return Verify::Off;
+/// Returns the files of every `filename`. A colon separates two, unless a backslash escapes it.
+fn file_names(options: &OptionReader) -> Vec<String> {
+    let mut files = Vec::new();
+    for setting in options.peek_all("filename") {
+        for file in setting.value.replace("\\:", "\0").split(':') {
+            let file = file.replace('\0', ":");
+            if !file.is_empty() && !files.contains(&file) {
+                files.push(file);
+            }
+        }
     }
-
-    if directions.has_writes() {
-        warnings.push(
-            "The plan verifies once, after the job, whereas fio verifies after each pass."
-                .to_owned(),
-        );
-        return Verify::AfterWriting;
-    }
-    for keys in streams {
-        keys.push("verify", true);
-    }
-    Verify::WhileReading
+    files
 }
 
-/// Warns if the job leaves fio to its default of buffered I/O. A job that asks for buffered I/O is
-/// refused by [`OptionReader::finish`] instead.
-fn warn_about_page_cache(options: &OptionReader, warnings: &mut Vec<String>) {
-    if options.peek("direct").is_none() && options.peek("buffered").is_none() {
-        warnings.push(
-            "Without direct=1, fio measures the page cache. The plan uses direct I/O.".to_owned(),
+fn translate_workload(options: &mut OptionReader, engine: Engine) -> Work {
+    let mut keys = StepKeys::default();
+    let workload = workload::translate(options, &mut keys);
+    let directions = workload.directions;
+    let copies = JobCopies::translate(options, &workload, engine, &mut keys);
+    let coverage = addresses::translate(options, &workload, &mut keys);
+    let verification = Verification::take(options, directions);
+    data::translate(options, verification.data_source(directions), engine, &mut keys);
+
+    let mut timing = Timing::take(options);
+    pacing::translate(options, &workload, &copies, &mut timing, &mut keys);
+    let sizes = Sizes::take(options, &workload, coverage, verification.checks_own_writes());
+    options.ignore("replay_no_stall");
+
+    let mut streams = Vec::new();
+    let mut pass_bytes = None;
+    for offset in copies.stream_offsets(options) {
+        let mut keys = keys.clone();
+        pass_bytes = sizes.push_keys(options, &timing, offset, copies.per_stream, &mut keys);
+        copies.push_offset(offset, &mut keys);
+        streams.push(keys);
+    }
+
+    let is_sequential = workload.order != AccessOrder::Random;
+    let is_fill = is_sequential && directions == Directions::Writes && !timing.is_time_based;
+    if is_fill && timing.runtime.is_some() {
+        options.warn(
+            "The job ends at its runtime even if it has not written its whole size, in fio and in \
+             the plan. Its result then gets a note.",
         );
+    }
+
+    let steady_state = SteadyState::take(options, &timing);
+    let has_verifiable_writes = workload.single_block_bytes.is_some()
+        && steady_state.is_none()
+        && !KEYS_THAT_PREVENT_A_VERIFY_STEP.iter().any(|key| keys.has(key));
+    let write_percent =
+        if directions == Directions::Mixed { 100 - workload.read_percent } else { 100 };
+    let writes_in = |bytes: u64| {
+        bytes.div_ceil(workload.mean_block_bytes).saturating_mul(write_percent).div_ceil(100)
+    };
+    Work {
+        directions,
+        numjobs: copies.numjobs,
+        streams,
+        is_sequential,
+        timing,
+        steady_state,
+        gates: pacing::take_gates(options, &workload, copies.per_stream),
+        flushes_after: take_final_flush(options) && directions.has_writes(),
+        verify: verification.verify,
+        verify_pattern: verification.pattern,
+        has_verifiable_writes,
+        writes_per_pass: pass_bytes.map(writes_in),
+    }
+}
+
+fn take_final_flush(options: &mut OptionReader) -> bool {
+    let end_fsync = options.take_flag("end_fsync");
+    options.take_flag("fsync_on_close") || end_fsync
+}
+
+/// Translates a job that replays the log at `path`.
+fn translate_replay(options: &mut OptionReader, engine: Engine, path: &str) -> Work {
+    let mut keys = StepKeys::default();
+    keys.push_string("do", "replay");
+    // fio looks for the log from the current folder, and a plan looks from its own folder.
+    match Path::new(path).canonicalize() {
+        Ok(full_path) => keys.push_string("trace", &full_path.to_string_lossy()),
+        Err(_) => {
+            keys.push_string("trace", path);
+            options.warn(format!(
+                "The log {path} is not in the current folder. The plan looks for it in the plan's \
+                 own folder."
+            ));
+        }
+    }
+    if options.take_flag("replay_no_stall") {
+        keys.push_string("timing", "no-idle");
+    }
+    keys.push("queue_depth", copies::take_depth(options, engine, u64::MAX));
+    data::translate(options, DataSource::Buffers, engine, &mut keys);
+
+    // fio ends the job at the end of its log, even with `time_based`.
+    let timing = Timing { is_time_based: false, ..Timing::take(options) };
+    timing.push_keys(&mut keys);
+    for name in ["numjobs", "loops"] {
+        options.take(name, |text| values::parse_count_up_to(text, 1));
+    }
+    for name in OPTIONS_UNUSED_IN_REPLAY.split_whitespace() {
+        options.ignore(name);
+    }
+    Work {
+        directions: Directions::Mixed,
+        numjobs: 1,
+        streams: vec![keys],
+        is_sequential: false,
+        timing,
+        steady_state: None,
+        gates: Vec::new(),
+        flushes_after: take_final_flush(options),
+        verify: Verify::Off,
+        verify_pattern: None,
+        has_verifiable_writes: false,
+        writes_per_pass: None,
     }
 }

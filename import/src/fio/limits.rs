@@ -1,159 +1,228 @@
-//! Translates the options that limit a job: the range of its addresses, its time, the amount of I/O
-//! that it does, and its rate.
+//! Translates the options that limit a job: the range of its addresses, its time, and the amount of
+//! I/O that it does.
 
 use std::time::Duration;
 
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units;
 
+use super::addresses::Coverage;
 use super::option_reader::{Directions, OptionReader};
 use super::step_keys::StepKeys;
-use super::values::{self, SizeOrPercent};
-use super::workload::JobWorkload;
+use super::values::{self, SECOND, SizeOrPercent};
+use super::workload::{AccessOrder, JobWorkload};
 
-/// Takes the options that limit the job, and adds their translations to `keys`.
-///
-/// fio's limits apply to each copy of a job, but in a plan, all the `workers` (threads) of a
-/// workload share its limits. The byte limit and the rate are therefore multiplied by the number of
-/// workers.
-pub(super) fn translate(
-    options: &mut OptionReader,
-    workload: &JobWorkload,
-    workers: u64,
-    keys: &mut StepKeys,
-) {
-    let span = translate_span(options, keys);
-
-    if let Some(ramp_time) = take_nonzero_time(options, "ramp_time") {
-        keys.push_string("warmup", &units::format_duration(ramp_time));
-    }
-    let runtime = take_nonzero_time(options, "runtime");
-    if let Some(runtime) = runtime {
-        keys.push_string("duration", &units::format_duration(runtime));
-    }
-
-    let loops = options.take_nonzero_count("loops").unwrap_or(1);
-    let io_per_loop = take_io_per_loop(options, workload, span);
-    let time_based = options.take_flag("time_based");
-    let ends_only_by_time = time_based && runtime.is_some();
-    if !ends_only_by_time {
-        let total_io = io_per_loop.times(loops.saturating_mul(workers));
-        keys.push_string("bytes", &format_byte_limit(total_io));
-    }
-
-    translate_rate(options, workload.directions, workers, keys);
+/// When a job starts, and how long it may run.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Timing {
+    /// The earliest start, counted from the start of fio.
+    pub start_delay: Duration,
+    pub ramp_time: Duration,
+    pub runtime: Option<Duration>,
+    /// Whether only `runtime` ends the job.
+    pub is_time_based: bool,
 }
 
-/// Warns if fio could end the job during its ramp time. Call this before [`translate`], which takes
-/// the options that this function looks at.
-pub(super) fn warn_about_ramp_time(options: &OptionReader, warnings: &mut Vec<String>) {
-    let is_on = |name| options.peek(name).is_some_and(|value| value != "0");
-    if is_on("ramp_time") && !is_on("time_based") {
-        warnings.push(
-            "Without time_based, fio stops early if it reaches the job's size during ramp_time. \
-             The plan always warms up for the whole ramp_time."
-                .to_owned(),
-        );
-    }
+/// The options that give the size of a job's range, and the amount of its I/O.
+pub(super) struct Sizes {
+    size: Option<SizeOrPercent>,
+    filesize: Option<SizeOrPercent>,
+    io_size: Option<SizeOrPercent>,
+    /// The bytes that `number_ios` stands for.
+    number_ios_bytes: Option<u64>,
+    loops: u64,
+    coverage: Coverage,
+    is_random: bool,
+    /// Whether fio counts the reads that verify each pass towards `io_size`.
+    counts_verifying: bool,
 }
 
-/// Translates `size`, `filesize` and `fill_device`. Returns the step's span (the size of its range
-/// of addresses), or `None` if the step reaches to the end of the drive.
-fn translate_span(options: &mut OptionReader, keys: &mut StepKeys) -> Option<SizeOrPercent> {
-    let size = options.take_size_or_percent("size");
-    let filesize = options.take_size_or_percent("filesize");
-    let span = size.or(filesize);
-
-    // `fill_device` is checked, but adds no key to the step. It only says to go on to the end of
-    // the device, as a step with no span does anyway.
-    options.take("fill_device", |text| match span {
-        None => values::parse_count(text),
-        Some(_) => Err(Complaint::new("a job with a size cannot also fill its device")),
-    });
-
-    if let Some(span) = span {
-        keys.push_string("span", &span.to_string());
-    }
-    span
-}
-
-/// Takes a time for which 0 means the same as not setting the option.
-fn take_nonzero_time(options: &mut OptionReader, name: &str) -> Option<Duration> {
-    options.take(name, values::parse_time).filter(|time| !time.is_zero())
-}
-
-/// Takes `io_size` and `number_ios`, and returns how much I/O one copy of the job does in one loop.
-/// A percentage in the result is a percentage of the span.
-fn take_io_per_loop(
-    options: &mut OptionReader,
-    workload: &JobWorkload,
-    span: Option<SizeOrPercent>,
-) -> SizeOrPercent {
-    const WHOLE_SPAN: SizeOrPercent = SizeOrPercent::Percent(100);
-
-    let io_size = options.take_size_or_percent("io_size");
-    let Some(number_ios) = options.take_nonzero_count("number_ios") else {
-        return io_size.unwrap_or(WHOLE_SPAN);
-    };
-
-    // The job ends at `number_ios` or at its size, whichever comes first. Both limits must be known
-    // in bytes to tell which comes first.
-    let has_percent_size = matches!(io_size.or(span), Some(SizeOrPercent::Percent(_)));
-    let block_bytes = match workload.single_block_bytes {
-        Some(block_bytes) if !has_percent_size => block_bytes,
-        _ => {
-            options.refuse_job(
-                "`number_ios` can be imported only if the job has one block size, and its size is \
-                 not a percentage",
+impl Timing {
+    pub fn take(options: &mut OptionReader) -> Self {
+        let start_delay = options.take_nonzero_time("startdelay", SECOND).unwrap_or_default();
+        let ramp_time = options.take_nonzero_time("ramp_time", SECOND).unwrap_or_default();
+        let runtime = options.take_nonzero_time("runtime", SECOND);
+        let time_based = options.take_flag("time_based");
+        if !ramp_time.is_zero() && !time_based {
+            options.warn(
+                "Without time_based, fio stops early if it reaches the job's size during \
+                 ramp_time. The plan always warms up for the whole ramp_time.",
             );
-            return WHOLE_SPAN;
         }
-    };
-
-    let number_ios_bytes = number_ios.saturating_mul(block_bytes);
-    if let Some(SizeOrPercent::Bytes(io_size_bytes)) = io_size {
-        return SizeOrPercent::Bytes(io_size_bytes.min(number_ios_bytes));
+        Self { start_delay, ramp_time, runtime, is_time_based: time_based && runtime.is_some() }
     }
-    if let Some(SizeOrPercent::Bytes(span_bytes)) = span
-        && span_bytes < number_ios_bytes
-    {
-        return WHOLE_SPAN;
-    }
-    SizeOrPercent::Bytes(number_ios_bytes)
-}
 
-/// Formats the value of the `bytes` key, in which a share of the span is a multiple such as `1.5x`.
-fn format_byte_limit(total_io: SizeOrPercent) -> String {
-    match total_io {
-        SizeOrPercent::Bytes(bytes) => units::format_size(bytes),
-        SizeOrPercent::Percent(percent) => format!("{}x", percent as f64 / 100.0),
+    pub fn push_keys(&self, keys: &mut StepKeys) {
+        if !self.ramp_time.is_zero() {
+            keys.push_duration("warmup", self.ramp_time);
+        }
+        if let Some(runtime) = self.runtime {
+            keys.push_duration("duration", runtime);
+        }
+    }
+
+    /// Returns how long the job runs, if that does not depend on the drive.
+    pub fn fixed_length(&self) -> Option<Duration> {
+        if self.is_time_based { Some(self.ramp_time + self.runtime?) } else { None }
     }
 }
 
-/// Translates `rate` and `rate_iops`.
-fn translate_rate(
-    options: &mut OptionReader,
-    directions: Directions,
-    workers: u64,
-    keys: &mut StepKeys,
-) {
-    let mut take_total_rate = |name| {
-        let rate_per_copy = options.take_size_for_directions(name, directions);
-        rate_per_copy.filter(|rate| *rate > 0).map(|rate| rate.saturating_mul(workers))
-    };
-    let bytes_per_s = take_total_rate("rate");
-    let iops = take_total_rate("rate_iops");
+impl Sizes {
+    /// Takes the options. `verifies` says whether the job reads back what it writes.
+    pub fn take(
+        options: &mut OptionReader,
+        workload: &JobWorkload,
+        coverage: Coverage,
+        verifies: bool,
+    ) -> Self {
+        let is_random = workload.order == AccessOrder::Random;
+        let size = options.take_size_or_percent("size");
+        let filesize = options.take_size_or_percent("filesize");
+        // `fill_device` only says to go on to the end of the device, as a step does anyway.
+        options.take_flag("fill_device");
 
-    match (bytes_per_s, iops) {
-        (None, None) => {}
-        _ if directions == Directions::Mixed => options.refuse_job(
-            "`rate` and `rate_iops` cannot be imported for a mixed job, because fio limits reads \
-             and writes separately, and a step has one rate for both",
-        ),
-        (Some(bytes_per_s), None) => {
-            keys.push_string("rate", &format!("{}/s", units::format_size(bytes_per_s)));
+        // fio shares `size` among the files. Random I/O over all of them is like random I/O over
+        // one. If the job names its files, it makes no others.
+        let names_its_files = !options.peek_all("filename").is_empty();
+        options.take("nrfiles", |text| {
+            if values::parse_count(text)? <= 1
+                || names_its_files
+                || (is_random && filesize.is_none())
+            {
+                return Ok(());
+            }
+            Err(Complaint::new("the job takes turns among several files, and a step has one span"))
+        });
+
+        let number_ios = options.take_nonzero_count("number_ios");
+        if number_ios.is_some() && workload.single_block_bytes.is_none() {
+            options.warn(
+                "The job has several block sizes, so the plan ends after the bytes that \
+                 number_ios takes on average.",
+            );
         }
-        (None, Some(iops)) => keys.push_string("rate", &format!("{iops} IOPS")),
-        (Some(_), Some(_)) => options.refuse_job("`rate` and `rate_iops` cannot both be given"),
+        Self {
+            size,
+            filesize,
+            io_size: options.take_size_or_percent("io_size"),
+            number_ios_bytes: number_ios.map(|ios| ios.saturating_mul(workload.mean_block_bytes)),
+            loops: options.take_nonzero_count("loops").unwrap_or(1),
+            coverage,
+            is_random,
+            counts_verifying: verifies && workload.directions == Directions::Writes,
+        }
+    }
+
+    /// Adds `span` and `bytes` for a stream that starts at `offset`, and holds `copies` of the job.
+    /// Returns the bytes that one copy transfers in a pass, if they do not depend on the drive.
+    pub fn push_keys(
+        &self,
+        options: &mut OptionReader,
+        timing: &Timing,
+        offset: Option<SizeOrPercent>,
+        copies: u64,
+        keys: &mut StepKeys,
+    ) -> Option<u64> {
+        let mut span = self.span(options, timing, offset);
+        let mut per_loop = self.io_per_loop(options, span);
+
+        // The zones start at the start of the range, and need not fill it.
+        if let Some(zoned_bytes) = self.coverage.zoned_bytes {
+            per_loop = per_loop.of(span);
+            if matches!(per_loop, SizeOrPercent::Percent(_)) && !timing.is_time_based {
+                options.refuse_job(
+                    "`zoned_abs` can be imported only if the job ends after a time or a size in \
+                     bytes",
+                );
+            }
+            span = Some(SizeOrPercent::Bytes(zoned_bytes));
+        }
+
+        if let Some(span) = span {
+            keys.push_string("span", &span.to_string());
+        }
+        timing.push_keys(keys);
+        if !timing.is_time_based {
+            let total = match per_loop.times(self.loops.saturating_mul(copies)) {
+                SizeOrPercent::Bytes(bytes) => units::format_size(bytes),
+                SizeOrPercent::Percent(percent) => {
+                    let share =
+                        if self.io_size.is_none() { self.coverage.share_per_pass } else { 1.0 };
+                    // The multiple is rounded down, because a step rounds up to whole blocks.
+                    format!("{}x", (percent as f64 * share * 1e7).floor() / 1e9)
+                }
+            };
+            keys.push_string("bytes", &total);
+        }
+
+        let pass_bytes = [span, Some(per_loop.of(span))].into_iter().flatten();
+        pass_bytes.filter_map(SizeOrPercent::bytes).min()
+    }
+
+    /// Returns the size of the range of addresses, or `None` if it reaches the end of the drive.
+    fn span(
+        &self,
+        options: &mut OptionReader,
+        timing: &Timing,
+        offset: Option<SizeOrPercent>,
+    ) -> Option<SizeOrPercent> {
+        let Some(SizeOrPercent::Bytes(file_bytes)) = self.filesize else {
+            return self.size.or(self.filesize);
+        };
+        // `filesize` is where the range ends. `size` is then only the amount of I/O, but one pass
+        // in order gets no further than that.
+        let start_bytes = offset.and_then(SizeOrPercent::bytes).unwrap_or(0);
+        if start_bytes >= file_bytes {
+            options.refuse_job("`offset` is past the end of `filesize`");
+            return None;
+        }
+        let available_bytes = file_bytes - start_bytes;
+        let is_one_pass_in_order =
+            !self.is_random && !timing.is_time_based && self.io_size.is_none();
+        let span_bytes = match self.size {
+            Some(SizeOrPercent::Bytes(bytes)) if is_one_pass_in_order => bytes,
+            Some(percent @ SizeOrPercent::Percent(_)) => percent.of(self.filesize).bytes()?,
+            _ => available_bytes,
+        };
+        Some(SizeOrPercent::Bytes(span_bytes.min(available_bytes)))
+    }
+
+    /// Returns how much I/O one copy of the job does in one loop. A percentage in the result is a
+    /// percentage of the `span`.
+    fn io_per_loop(
+        &self,
+        options: &mut OptionReader,
+        span: Option<SizeOrPercent>,
+    ) -> SizeOrPercent {
+        use SizeOrPercent::{Bytes, Percent};
+
+        let amount = match (self.io_size, self.size, span) {
+            // fio starts a pass only while its writes and their verifying fall short of `io_size`.
+            (Some(Bytes(io_bytes)), _, Some(Bytes(span_bytes)))
+                if self.counts_verifying && self.coverage.visits_each_block_once =>
+            {
+                let passes = io_bytes.div_ceil(span_bytes.max(1)).div_ceil(2);
+                Bytes(io_bytes.min(passes.saturating_mul(span_bytes)))
+            }
+            (Some(io_size), ..) => io_size,
+            (None, Some(Bytes(bytes)), Some(Bytes(span_bytes))) if bytes < span_bytes => {
+                Bytes(bytes)
+            }
+            _ => Percent(100),
+        };
+        let Some(number_ios_bytes) = self.number_ios_bytes else { return amount };
+
+        // The job ends at `number_ios` or at its size, whichever comes first.
+        match amount.of(span) {
+            Bytes(bytes) if bytes < number_ios_bytes => return amount,
+            Percent(_) if self.io_size.or(span).is_some_and(|size| size != Percent(100)) => {
+                options.warn(
+                    "The plan always sends number_ios I/Os. fio stops sooner if the job's share \
+                     of the drive holds fewer blocks.",
+                );
+            }
+            _ => {}
+        }
+        Bytes(number_ios_bytes)
     }
 }

@@ -1,38 +1,58 @@
-//! Translates a fio job file into a plan that does the same I/O, with fio's meanings and defaults.
+//! Translates fio's jobs into a plan that does the same I/O, with fio's meanings and defaults.
 //!
 //! The translation has four stages:
 //!
-//! 1. [`ini`] splits the file into jobs, and gives each job the global options above it.
-//! 2. [`job`] translates each job's options into the keys of a step. [`workload`], [`limits`] and
-//!    [`copies`] each handle one family of options.
-//! 3. [`cross_checks`] looks for problems that involve more than one job.
+//! 1. [`ini`] reads a job file, and [`command_line`] reads fio's arguments. Both fill a
+//!    [`JobList`], which gives each job the global options above it.
+//! 2. [`job`] translates each job's options into the keys of a step. [`workload`], [`addresses`],
+//!    [`data`], [`limits`], [`pacing`], [`copies`] and [`verifying`] each handle one family of
+//!    options.
+//! 3. [`groups`] finds the jobs that run at the same time, and settles whatever involves several.
 //! 4. [`plan_writer`] prints the plan as TOML.
 //!
 //! No option is dropped silently. To translate another option, take it from the
-//! [`OptionReader`](option_reader::OptionReader) in the module for its family. The import fails on
-//! an option that no module takes, unless [`options`] lists it as safe to ignore.
+//! [`OptionReader`](option_reader::OptionReader) in the module for its family, and list it in
+//! [`options`]. The import fails on an option that no module takes, unless `options` lists it as
+//! safe to ignore. A refusal never gives advice that would change the test.
 
+mod addresses;
+mod arithmetic;
+mod command_line;
 mod copies;
-mod cross_checks;
+mod data;
+mod engines;
+mod groups;
 mod ini;
 mod job;
+mod job_list;
 mod limits;
 mod option_reader;
 mod options;
+mod pacing;
 mod plan_writer;
+mod shell;
+mod steady_state;
 mod step_keys;
 #[cfg(test)]
 mod tests;
 mod values;
+mod verifying;
 mod workload;
 
+use std::collections::HashMap;
+use std::path::Path;
+
 use indexmap::IndexSet;
-use ssdrig_model::plan::PlanSource;
-use ssdrig_model::text::Complaint;
+use ssdrig_model::plan::{MAX_PLAN_BYTES, PlanSource};
+use ssdrig_model::text::printable;
 
 use self::job::FioJob;
+use self::job_list::{JobList, Problem};
 
-/// The plan that a job file was translated into.
+/// A refusal lists this many problems, and counts the rest.
+const MAX_PROBLEMS_SHOWN: usize = 20;
+
+/// The plan that fio's jobs were translated into.
 #[derive(Debug)]
 pub struct ImportedPlan {
     /// The plan's TOML text.
@@ -42,73 +62,110 @@ pub struct ImportedPlan {
     pub warnings: Vec<String>,
 }
 
-/// Something in a job file that prevents the import.
-#[derive(Debug, PartialEq)]
-struct JobFileProblem {
-    /// The number of the line that has the problem, counted from 1.
-    line: usize,
-    complaint: Complaint,
+/// What a job can refer to outside itself.
+#[derive(Debug)]
+pub struct Environment {
+    /// The values of `${NAME}`.
+    pub variables: HashMap<String, String>,
+    /// The value of `$mb_memory`.
+    pub memory_mib: u64,
+    /// The value of `$ncpus`.
+    pub cpus: u64,
+    /// The value of `$pagesize`.
+    pub page_bytes: u64,
+    /// Returns the text of a file that is included or named on a command line, or else a message.
+    pub read_file: fn(&Path) -> Result<String, String>,
 }
 
-/// Translates the `text` of a job file into a plan that is called `name`.
+/// Translates `text`, which is a job file or pasted fio commands, into a plan. `path` is where the
+/// text came from, and gives the plan its name.
 ///
-/// The error is a message for the user, with one line for each problem in the file.
-pub fn import(name: &str, text: &str) -> Result<ImportedPlan, String> {
-    let mut problems = Vec::new();
+/// The error is a message for the user, with one line for each problem.
+pub fn import(path: &Path, text: &str, environment: &Environment) -> Result<ImportedPlan, String> {
+    if text.contains("\"fio version\"") {
+        return Err("it holds fio's results, and not a job; store them with `ssdrig import \
+                    fio-results FILE`"
+            .to_owned());
+    }
+    if text.len() > MAX_PLAN_BYTES {
+        return Err(format!("it is too large: a job file is at most {} KiB", MAX_PLAN_BYTES >> 10));
+    }
+
+    let mut list = JobList::new(environment);
+    if let Some(commands) = shell::parse_pasted_text(text) {
+        command_line::read_commands(&mut list, commands);
+    } else if text.contains("Run status group") {
+        return Err("it holds fio's printed results, and not a job; run fio with \
+                    --output-format=json, and store that with `ssdrig import fio-results FILE`"
+            .to_owned());
+    } else {
+        ini::read(&mut list, text, path, None);
+    }
+
+    match path.file_stem() {
+        Some(stem) if stem != "-" => translate(&stem.to_string_lossy(), list),
+        _ => translate("fio", list),
+    }
+}
+
+/// Translates fio's own `arguments` into a plan, as [`import`] does for a job file.
+pub fn import_arguments(
+    arguments: &[String],
+    environment: &Environment,
+) -> Result<ImportedPlan, String> {
+    let mut list = JobList::new(environment);
+    command_line::read_commands(&mut list, shell::parse_arguments(arguments));
+    translate("fio", list)
+}
+
+fn translate(name: &str, list: JobList) -> Result<ImportedPlan, String> {
+    let (sections, mut problems, mut warnings) = list.finish();
     let mut jobs = Vec::new();
-    for section in ini::parse(text, &mut problems) {
+    for section in sections {
         match FioJob::translate(section) {
             Ok(job) => jobs.push(job),
             Err(job_problems) => problems.extend(job_problems),
         }
     }
-
-    // A group is the jobs between two stonewalls, which fio runs at the same time.
-    let groups: Vec<&[FioJob]> = jobs.chunk_by(|_, next| !next.has_stonewall).collect();
-    for group in &groups {
-        if let Err(problem) = cross_checks::check_group(group) {
-            problems.push(problem);
-        }
-    }
-    if let Err(problem) = cross_checks::check_verify_follows_write(&jobs) {
-        problems.push(problem);
-    }
     if !problems.is_empty() {
         return Err(describe_problems(problems));
     }
 
-    let warnings = collect_warnings(&jobs);
+    warnings.extend(jobs.iter().flat_map(|job| job.warnings.clone()));
+    let groups =
+        groups::arrange(jobs, &mut warnings).map_err(|problem| describe_problems(vec![problem]))?;
+    let distinct: IndexSet<_> = warnings.iter().map(|text| printable(text).into_owned()).collect();
+    let warnings: Vec<String> = distinct.into_iter().collect();
+
     let plan = plan_writer::write_plan(name, &warnings, &groups);
-    if let Err(error) = ssdrig_plan_compiler::compile(&PlanSource::new(name, &plan)) {
-        let complaint = &error.problems[0].complaint;
-        return Err(format!("the plan for this job file would not be valid: {complaint}"));
-    }
+    check_that_plan_runs(name, &plan)?;
     Ok(ImportedPlan { plan, warnings })
 }
 
-/// Lists the problems in the order of their lines in the job file.
-fn describe_problems(mut problems: Vec<JobFileProblem>) -> String {
-    problems.sort_by_key(|problem| problem.line);
-    // Every job that inherits a bad global option reports that option, so the duplicates are
-    // removed.
-    problems.dedup();
-
-    let lines: Vec<String> = problems
-        .iter()
-        .map(|problem| format!("line {}: {}", problem.line, problem.complaint))
-        .collect();
-    lines.join("\n")
+/// Makes the checks of `ssdrig check`. Their advice is left out, because it is meant for the author
+/// of a plan, who is free to change the test.
+fn check_that_plan_runs(name: &str, text: &str) -> Result<(), String> {
+    let cause = match ssdrig_plan_compiler::compile(&PlanSource::new(name, text)) {
+        Ok(plan) => match ssdrig_model::task::check_on_any_drive(&plan) {
+            Ok(()) => return Ok(()),
+            Err(halt) => halt.reason.split("; ").next().unwrap_or_default().to_owned(),
+        },
+        Err(error) => error.problems[0].complaint.cause.clone(),
+    };
+    Err(format!("the plan for this job would not be valid: {cause}"))
 }
 
-/// Returns each distinct warning once, in the order in which the jobs give them.
-fn collect_warnings(jobs: &[FioJob]) -> Vec<String> {
-    let mut warnings: IndexSet<String> = jobs.iter().flat_map(|job| job.warnings.clone()).collect();
-    if cross_checks::uses_several_files(jobs) {
-        warnings.insert(
-            "Unless they share one filename, fio's jobs each have their own file. In the plan they \
-             share one drive, so jobs that have the same offset use the same addresses."
-                .to_owned(),
-        );
+/// Lists the problems in the order of their lines.
+fn describe_problems(mut problems: Vec<Problem>) -> String {
+    problems.sort_by(|left, right| left.place.cmp(&right.place));
+    // Every job that inherits a bad global option reports that option, so the duplicates are
+    // removed.
+    let distinct: IndexSet<String> = problems.iter().map(Problem::to_string).collect();
+
+    let shown = distinct.iter().take(MAX_PROBLEMS_SHOWN);
+    let mut lines: Vec<String> = shown.map(|line| printable(line).into_owned()).collect();
+    if distinct.len() > lines.len() {
+        lines.push(format!("and {} more", distinct.len() - lines.len()));
     }
-    warnings.into_iter().collect()
+    lines.join("\n")
 }

@@ -5,17 +5,23 @@ use std::collections::HashSet;
 
 use ssdrig_model::text::printable;
 
-use super::job::{FioJob, Verify};
-use super::step_keys::toml_string;
+use super::groups::Group;
+use super::job::Work;
+use super::steady_state::SteadyState;
+use super::step_keys::{StepKeys, toml_string};
+use super::verifying::Verify;
 
 /// A name in a plan has at most 64 characters. This limit leaves room for a suffix such as `-2`.
 const MAX_BASE_NAME_CHARS: usize = 56;
 
-/// The keys that a `verify` step copies from the step whose data it reads back.
-const VERIFY_STEP_KEYS: [&str; 4] = ["block_size", "queue_depth", "offset", "span"];
+/// A `rounds` step can track this many figures.
+const MAX_TRACKED_STREAMS: usize = 16;
 
-/// Returns the text of the plan. Each of the `groups` holds jobs that run at the same time.
-pub(super) fn write_plan(name: &str, warnings: &[String], groups: &[&[FioJob]]) -> String {
+/// The keys that a `verify` step copies from the step whose data it reads back.
+const VERIFY_STEP_KEYS: [&str; 5] = ["block_size", "queue_depth", "offset", "offset_align", "span"];
+
+/// Returns the text of the plan.
+pub(super) fn write_plan(name: &str, warnings: &[String], groups: &[Group]) -> String {
     let mut writer = PlanWriter::default();
     writer.text += &format!("name = {}\n", toml_string(&base_name(name)));
     writer.text += "description = \"Imported from a fio job file\"\n";
@@ -25,62 +31,119 @@ pub(super) fn write_plan(name: &str, warnings: &[String], groups: &[&[FioJob]]) 
     for group in groups {
         writer.write_group(group);
     }
-    writer.text
+    writer.text + &writer.gates
 }
 
 /// A plan that is being printed.
 #[derive(Default)]
 struct PlanWriter {
     text: String,
+    /// The text of the gates, which come after all the steps.
+    gates: String,
     /// The names of the steps and streams so far, in lower case.
     used_names: HashSet<String>,
 }
 
 impl PlanWriter {
-    /// Writes one step for the group, and then any `flush` and `verify` steps that follow it.
-    fn write_group(&mut self, group: &[FioJob]) {
-        let first_job = &group[0];
-        if group.len() == 1 && first_job.streams.len() == 1 {
-            self.write_job("step", first_job);
+    /// Writes the group's step, and any steps that must come before and after it.
+    fn write_group(&mut self, group: &Group) {
+        if !group.idle_before.is_zero() {
+            let mut keys = StepKeys::default();
+            keys.push_duration("duration", group.idle_before);
+            self.text += &format!("\n[[step]]\ndo = \"idle\"\n{keys}");
+        }
+
+        // A job that has gates, or that needs a `verify` step, is the only stream of its group.
+        let work = &group.jobs[0].work;
+        if work.verify == Verify::InsteadOfWriting {
+            self.write_step("step", group, "", |_, keys| verify_step_keys(keys));
+            return;
+        }
+        if let Some(steady_state) = &work.steady_state {
+            self.write_rounds(group, steady_state);
         } else {
-            let job_names: Vec<&str> = group.iter().map(|job| job.name.as_str()).collect();
-            self.start_table("step", &job_names.join("+"));
-            for job in group {
-                self.write_job("step.stream", job);
+            let names = self.write_step("step", group, "", |_, keys| keys.clone());
+            for keys in &work.gates {
+                self.gates += &format!("\n[[gate]]\nstep = {}\n{keys}", toml_string(&names[0]));
             }
         }
 
-        if group.iter().any(|job| job.flushes_after) {
+        if group.jobs.iter().any(|job| job.work.flushes_after) {
             self.text += "\n[[step]]\ndo = \"flush\"\n";
         }
-        // `check_group` has made sure that a job which needs a `verify` step is the only job of its
-        // group, and has only one stream.
-        if first_job.verify == Verify::AfterWriting {
-            self.text += "\n[[step]]\ndo = \"verify\"\n";
-            self.text += &first_job.streams[0].only(&VERIFY_STEP_KEYS).to_string();
+        if work.verify == Verify::AfterWriting {
+            self.text += &format!("\n[[step]]\n{}", verify_step_keys(&work.streams[0]));
         }
     }
 
-    /// Writes a TOML table for each of the job's streams, and a comment for each ignored option.
-    /// `table` is `step` or `step.stream`.
-    fn write_job(&mut self, table: &str, job: &FioJob) {
-        for (stream_number, keys) in (1..).zip(&job.streams) {
-            if job.streams.len() > 1 {
-                self.start_table(table, &format!("{}-{stream_number}", job.name));
-            } else {
-                self.start_table(table, &job.name);
+    /// Writes the group as a step for its ramp, and then a `rounds` step.
+    fn write_rounds(&mut self, group: &Group, steady_state: &SteadyState) {
+        let lasting = |keys: &StepKeys, duration| {
+            let mut keys = keys.without(&["warmup", "duration"]);
+            keys.push_duration("duration", duration);
+            keys
+        };
+        if !steady_state.ramp.is_zero() {
+            self.write_step("step", group, "-ramp", |_, keys| lasting(keys, steady_state.ramp));
+        }
+
+        let (round, rounds_keys) = steady_state.rounds(group.stream_count());
+        self.start_table("step", &format!("{}-rounds", group.jobs[0].name));
+        self.text += &rounds_keys.to_string();
+
+        // `track` names the nested step or its streams, and must come before them.
+        let track_position = self.text.len();
+        let names = self.write_step("step.step", group, "", |work, keys| {
+            let mut keys = lasting(keys, round);
+            if work.is_sequential {
+                keys.push("carry_on", true);
             }
-            self.text += &keys.to_string();
+            keys
+        });
+        let mut figures = Vec::new();
+        for name in names.iter().take(MAX_TRACKED_STREAMS) {
+            let metric = steady_state.criterion.metric;
+            figures.push(format!("{{ step = {}, metric = \"{metric}\" }}", toml_string(name)));
         }
-        for option in &job.ignored_options {
-            self.text += &format!("# Ignored fio option: {}\n", printable(option));
-        }
+        self.text.insert_str(track_position, &format!("track = [{}]\n", figures.join(", ")));
     }
 
-    /// Writes the heading and the name of a step or a stream.
-    fn start_table(&mut self, table: &str, wanted_name: &str) {
+    /// Writes the group as one `table`, and returns the names of its streams, or its own name if it
+    /// has none. `suffix` ends each name, and `adapt` gives the keys to write for each stream's.
+    fn write_step(
+        &mut self,
+        table: &str,
+        group: &Group,
+        suffix: &str,
+        adapt: impl Fn(&Work, &StepKeys) -> StepKeys,
+    ) -> Vec<String> {
+        let mut table = table.to_owned();
+        if group.stream_count() > 1 {
+            let job_names: Vec<&str> = group.jobs.iter().map(|job| job.name.as_str()).collect();
+            self.start_table(&table, &(job_names.join("+") + suffix));
+            table += ".stream";
+        }
+
+        let mut names = Vec::new();
+        for job in &group.jobs {
+            let streams = &job.work.streams;
+            for (number, keys) in (1..).zip(streams) {
+                let number = if streams.len() > 1 { format!("-{number}") } else { String::new() };
+                names.push(self.start_table(&table, &format!("{}{number}{suffix}", job.name)));
+                self.text += &adapt(&job.work, keys).to_string();
+            }
+            for option in &job.ignored_options {
+                self.text += &format!("# Ignored fio option: {}\n", printable(option));
+            }
+        }
+        names
+    }
+
+    /// Writes the heading and the name of a step or a stream, and returns that name.
+    fn start_table(&mut self, table: &str, wanted_name: &str) -> String {
         let name = self.unique_name(wanted_name);
         self.text += &format!("\n[[{table}]]\nname = {}\n", toml_string(&name));
+        name
     }
 
     /// Returns `wanted_name`, with a number added if the name is taken. fio's jobs may share a
@@ -101,4 +164,12 @@ impl PlanWriter {
 /// Makes `text` printable, and short enough for a name in a plan.
 fn base_name(text: &str) -> String {
     printable(text).chars().take(MAX_BASE_NAME_CHARS).collect()
+}
+
+/// Returns the keys of a step that verifies what a step with these `keys` writes.
+fn verify_step_keys(keys: &StepKeys) -> StepKeys {
+    let mut verify_keys = StepKeys::default();
+    verify_keys.push_string("do", "verify");
+    verify_keys.extend(keys.only(&VERIFY_STEP_KEYS));
+    verify_keys
 }

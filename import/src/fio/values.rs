@@ -1,11 +1,15 @@
 //! Parses the values of options as fio does. The `parse_` functions expect text in lower case.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units;
+
+use super::arithmetic;
+
+pub(super) const SECOND: Duration = Duration::from_secs(1);
+pub(super) const MICROSECOND: Duration = Duration::from_micros(1);
 
 /// The value of fio's `kb_base` option, which says what the units of a size mean.
 #[derive(Debug, Clone, Copy, Default)]
@@ -25,22 +29,23 @@ pub(super) enum SizeOrPercent {
     Percent(u64),
 }
 
-/// One block size of a job, and its share of the I/Os relative to the job's other sizes.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct WeightedSize {
-    pub bytes: u64,
-    pub weight: u64,
-}
-
-/// The two parts of a value such as `4k,64k`. A part is `None` if it is empty.
-pub(super) struct ReadAndWriteText<'a> {
-    pub read: Option<&'a str>,
-    pub write: Option<&'a str>,
-}
-
 impl SizeOrPercent {
     pub fn is_zero(self) -> bool {
         matches!(self, Self::Bytes(0) | Self::Percent(0))
+    }
+
+    pub fn bytes(self) -> Option<u64> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
+    /// Turns a percentage into bytes, if the `whole` that it is a share of is known in bytes.
+    pub fn of(self, whole: Option<Self>) -> Self {
+        match (self, whole) {
+            (Self::Percent(percent), Some(Self::Bytes(bytes))) => {
+                Self::Bytes((u128::from(bytes) * u128::from(percent) / 100) as u64)
+            }
+            _ => self,
+        }
     }
 
     pub fn times(self, factor: u64) -> Self {
@@ -86,12 +91,11 @@ fn split_number(text: &str) -> Result<(u64, &str), Complaint> {
         return Ok((number, unit));
     }
 
-    let help = if text.contains(['$', '(']) {
-        "ssdrig does not evaluate fio's variables or arithmetic, so write the value itself"
-    } else {
-        "write a whole number"
-    };
-    Err(Complaint::new(format!("`{text}` is not a number")).help(help))
+    if text.is_empty() {
+        return Err(Complaint::new("it has no value"));
+    }
+    Err(Complaint::new(format!("`{text}` is not a number"))
+        .help("write a whole number, or arithmetic in parentheses"))
 }
 
 pub(super) fn parse_kb_base(text: &str) -> Result<KbBase, Complaint> {
@@ -100,6 +104,9 @@ pub(super) fn parse_kb_base(text: &str) -> Result<KbBase, Complaint> {
 
 /// Parses a size such as `4k` or `1gib`, and returns it in bytes.
 pub(super) fn parse_size(text: &str, kb_base: KbBase) -> Result<u64, Complaint> {
+    if text.starts_with('(') {
+        return arithmetic::evaluate(text, &|unit| bytes_per_unit(unit, kb_base));
+    }
     let (number, unit) = split_number(text)?;
     let Some(unit_bytes) = bytes_per_unit(unit, kb_base) else {
         return Err(Complaint::new(format!("`{text}` is not a size")));
@@ -141,19 +148,43 @@ pub(super) fn parse_size_or_percent(
     }
 }
 
-/// Parses a time such as `500ms`. A time with no unit is in seconds.
-pub(super) fn parse_time(text: &str) -> Result<Duration, Complaint> {
-    let (number, unit) = split_number(text)?;
-    let unit_us = match unit {
-        "d" => 86_400_000_000,
-        "h" => 3_600_000_000,
-        "m" | "min" => 60_000_000,
-        "" | "s" | "sec" => 1_000_000,
-        "ms" | "msec" => 1000,
-        "us" | "usec" => 1,
-        _ => return Err(Complaint::new(format!("`{text}` is not a time"))),
+/// Parses a time such as `500ms`. A time with no unit is a multiple of `default_unit`.
+pub(super) fn parse_time(text: &str, default_unit: Duration) -> Result<Duration, Complaint> {
+    let default_unit_us = default_unit.as_micros() as u64;
+    let (number, unit_us) = if text.starts_with('(') {
+        let has_unit = text.contains(char::is_alphabetic);
+        let unit_us = if has_unit { 1 } else { default_unit_us };
+        (arithmetic::evaluate(text, &microseconds_per_unit)?, Some(unit_us))
+    } else {
+        match split_number(text)? {
+            (number, "") => (number, Some(default_unit_us)),
+            (number, unit) => (number, microseconds_per_unit(unit)),
+        }
     };
-    Ok(Duration::from_micros(number.saturating_mul(unit_us)))
+    match unit_us {
+        Some(unit_us) => Ok(Duration::from_micros(number.saturating_mul(unit_us))),
+        None => Err(Complaint::new(format!("`{text}` is not a time"))),
+    }
+}
+
+fn microseconds_per_unit(unit: &str) -> Option<u64> {
+    match unit {
+        "d" => Some(86_400_000_000),
+        "h" => Some(3_600_000_000),
+        "m" | "min" => Some(60_000_000),
+        "s" | "sec" => Some(1_000_000),
+        "ms" | "msec" => Some(1000),
+        "us" | "usec" => Some(1),
+        _ => None,
+    }
+}
+
+/// Parses a number that may have a fraction, and is not negative.
+pub(super) fn parse_decimal(text: &str) -> Result<f64, Complaint> {
+    match text.parse::<f64>() {
+        Ok(number) if number.is_finite() && number >= 0.0 => Ok(number),
+        _ => Err(Complaint::new(format!("`{text}` is not a number"))),
+    }
 }
 
 /// Parses a whole number. The number may have the unit of a size, so `1k` is 1024.
@@ -172,19 +203,18 @@ pub(super) fn parse_count_up_to(text: &str, max: u64) -> Result<u64, Complaint> 
 
 /// Parses a whole percentage from 0 to 100, with or without its `%`.
 pub(super) fn parse_percent(text: &str) -> Result<u64, Complaint> {
-    match text.trim_end_matches('%').parse() {
+    match parse_count(text.trim_end_matches('%')) {
         Ok(percent @ 0..=100) => Ok(percent),
         _ => Err(Complaint::new(format!("`{text}` is not a percentage"))),
     }
 }
 
-/// Looks `word` up in a list of the words that an option accepts, and returns its meaning.
+/// Looks `word` up in a list of the words that can be imported, and returns its meaning.
 pub(super) fn parse_choice<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, Complaint> {
-    if let Some((_, meaning)) = choices.iter().find(|(name, _)| *name == word) {
-        return Ok(*meaning);
+    match choices.iter().find(|(name, _)| *name == word) {
+        Some((_, meaning)) => Ok(*meaning),
+        None => Err(no_equivalent(word)),
     }
-    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-    Err(no_equivalent(word).help(format!("use one of: {}", names.join(", "))))
 }
 
 /// Returns the complaint about a value that has no equivalent in a plan.
@@ -192,76 +222,12 @@ pub(super) fn no_equivalent(value: &str) -> Complaint {
     Complaint::new(format!("`{value}` has no equivalent in a plan"))
 }
 
-/// Splits a value of the form `READ,WRITE`. A value with no comma applies to both directions.
-pub(super) fn split_directions(text: &str) -> ReadAndWriteText<'_> {
-    let mut parts = text.split(',').map(str::trim);
-    let read = parts.next();
-    let write = parts.next().or(read);
-    ReadAndWriteText {
-        read: read.filter(|part| !part.is_empty()),
-        write: write.filter(|part| !part.is_empty()),
-    }
-}
-
-/// Returns the value of an option that is set a second time. If `new_text` leaves one direction
-/// empty, as `bs=,64k` does, that direction keeps its value from `earlier_text`.
-pub(super) fn merge_directions(new_text: &str, earlier_text: &str) -> String {
-    let new = split_directions(new_text);
-    let earlier = split_directions(earlier_text);
-    let sets_one_direction = new.read.is_some() != new.write.is_some();
-    if sets_one_direction
-        && let Some(read) = new.read.or(earlier.read)
-        && let Some(write) = new.write.or(earlier.write)
-    {
-        return format!("{read},{write}");
-    }
-    new_text.to_owned()
-}
-
-/// Parses `bsrange`, which is `SIZE-SIZE`, and returns the block size in bytes. A plan has no
-/// ranges of block sizes, so the two sizes must be equal.
-pub(super) fn parse_bsrange(text: &str, kb_base: KbBase) -> Result<u64, Complaint> {
-    let (min_text, max_text) = text.split_once(['-', ':']).unwrap_or((text, text));
-    let min_bytes = parse_size(min_text, kb_base)?;
-    let max_bytes = parse_size(max_text, kb_base)?;
-    if min_bytes != max_bytes {
-        return Err(Complaint::new("a plan cannot have a range of block sizes")
-            .help("list the sizes with bssplit"));
-    }
-    Ok(min_bytes)
-}
-
-/// Parses `bssplit`, which is `SIZE/PERCENT:SIZE/PERCENT:...`, and returns the sizes from the
-/// smallest up. The entries that have no percentage share equally whatever is left of 100%.
-pub(super) fn parse_bssplit(text: &str, kb_base: KbBase) -> Result<Vec<WeightedSize>, Complaint> {
-    let mut entries = Vec::new();
-    let mut total_percent = 0;
-    let mut blank_count = 0;
-    for entry in text.split(':') {
-        let (size_text, percent_text) = entry.split_once('/').unwrap_or((entry, ""));
-        let bytes = parse_size(size_text, kb_base)?;
-        if percent_text.is_empty() {
-            blank_count += 1;
-            entries.push((bytes, None));
-        } else {
-            let percent = parse_percent(percent_text)?;
-            total_percent += percent;
-            entries.push((bytes, Some(percent)));
-        }
-    }
-
-    // A lone size gets all the I/Os, so its percentage need not be 100.
-    let falls_short = total_percent < 100 && blank_count == 0 && entries.len() > 1;
-    if total_percent > 100 || falls_short {
-        return Err(Complaint::new(format!("the percentages add up to {total_percent}, not 100")));
-    }
-
-    let mut weight_by_size = BTreeMap::new();
-    for (bytes, percent) in entries {
-        let weight = percent.unwrap_or_else(|| (100 - total_percent) / blank_count);
-        if weight > 0 {
-            *weight_by_size.entry(bytes).or_default() += weight;
-        }
-    }
-    Ok(weight_by_size.into_iter().map(|(bytes, weight)| WeightedSize { bytes, weight }).collect())
+/// Splits `text` at each of the `separators` that is not inside arithmetic's parentheses.
+pub(super) fn split<'a>(text: &'a str, separators: &str) -> Vec<&'a str> {
+    let mut depth = 0;
+    let is_separator = |character| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        depth == 0 && separators.contains(character)
+    };
+    text.split(is_separator).map(str::trim).collect()
 }

@@ -1,307 +1,266 @@
-//! Translates the options that say what I/O a job sends: its direction, block sizes, queue depth,
-//! addresses and data.
+//! Translates the options that say what kind of I/O a job sends: its direction and block sizes.
+
+use std::collections::BTreeMap;
 
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::KIB;
 
 use super::option_reader::{Directions, OptionReader};
 use super::step_keys::{StepKeys, toml_string};
-use super::values::{self, WeightedSize};
+use super::values::{self, KbBase};
 
 const DEFAULT_BLOCK_BYTES: u64 = 4096;
 const DEFAULT_READ_PERCENT: u64 = 50;
-const MAX_IODEPTH: u64 = 1024;
 
 /// Direct I/O needs every block size to be a multiple of this.
 const SECTOR_BYTES: u64 = 512;
 
-/// The highest `buffer_compress_percentage` that has an equivalent in a plan, other than 100 (all
-/// zeros).
-const MAX_COMPRESS_PERCENT: u64 = 96;
-
-/// Each value of `rw` that has an equivalent in a plan.
-const RW_VALUES: [(&str, (AccessOrder, Directions)); 7] = [
-    ("read", (AccessOrder::Sequential, Directions::Reads)),
-    ("write", (AccessOrder::Sequential, Directions::Writes)),
-    ("rw", (AccessOrder::Sequential, Directions::Mixed)),
-    ("readwrite", (AccessOrder::Sequential, Directions::Mixed)),
-    ("randread", (AccessOrder::Random, Directions::Reads)),
-    ("randwrite", (AccessOrder::Random, Directions::Writes)),
-    ("randrw", (AccessOrder::Random, Directions::Mixed)),
-];
-
-/// Each value of `ioengine` that has an equivalent in a plan.
-const IO_ENGINES: [(&str, IoEngineKind); 12] = [
-    ("psync", IoEngineKind::Synchronous),
-    ("sync", IoEngineKind::Synchronous),
-    ("pvsync", IoEngineKind::Synchronous),
-    ("pvsync2", IoEngineKind::Synchronous),
-    ("vsync", IoEngineKind::Synchronous),
-    ("sg", IoEngineKind::Synchronous),
-    ("libaio", IoEngineKind::Asynchronous),
-    ("io_uring", IoEngineKind::Asynchronous),
-    ("io_uring_cmd", IoEngineKind::Asynchronous),
-    ("posixaio", IoEngineKind::Asynchronous),
-    ("windowsaio", IoEngineKind::Asynchronous),
-    ("solarisaio", IoEngineKind::Asynchronous),
+/// The meaning of each value of `rw`, after any `rand` at its start.
+const RW_VALUES: [(&str, Directions); 6] = [
+    ("read", Directions::Reads),
+    ("write", Directions::Writes),
+    ("trim", Directions::Trims),
+    ("trimwrite", Directions::Writes),
+    ("rw", Directions::Mixed),
+    ("readwrite", Directions::Mixed),
 ];
 
 /// The order in which a job visits addresses.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum AccessOrder {
-    Sequential,
+    /// Each I/O starts this many bytes after the end of the one before it.
+    Sequential {
+        gap_bytes: i64,
+    },
     Random,
 }
 
-/// Whether one of fio's engines can have several I/Os outstanding.
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum IoEngineKind {
-    /// The engine waits for each I/O, whatever `iodepth` says.
-    Synchronous,
-    Asynchronous,
+/// The sizes of one kind of a job's I/O, in bytes.
+#[derive(Debug, Clone, PartialEq)]
+enum BlockSizes {
+    One(u64),
+    /// Each multiple of the first size up to the second is equally likely.
+    Range(u64, u64),
+    /// Each size has a weight, which is its share of the I/Os.
+    Mix(BTreeMap<u64, u64>),
 }
 
 /// The basic facts about a job's I/O. The meaning of the job's other options depends on them.
 pub(super) struct JobWorkload {
     pub order: AccessOrder,
+    /// A mixed job that turns out to only read, or only write, has that one direction here.
     pub directions: Directions,
-    /// The job's block size, or `None` if `bssplit` gives it several.
+    /// The share of a mixed job's I/Os that are reads.
+    pub read_percent: u64,
+    /// The job's block size, or `None` if it has several.
     pub single_block_bytes: Option<u64>,
+    pub mean_block_bytes: u64,
 }
 
 /// Takes the options that describe the job's I/O, and adds their translations to `keys`.
-pub(super) fn translate(
-    options: &mut OptionReader,
-    keys: &mut StepKeys,
-    warnings: &mut Vec<String>,
-) -> JobWorkload {
-    let (order, directions) = options
-        .take("rw", |text| values::parse_choice(text, &RW_VALUES))
-        .unwrap_or((AccessOrder::Sequential, Directions::Reads));
-    keys.push_string("do", step_kind(order, directions));
+pub(super) fn translate(options: &mut OptionReader, keys: &mut StepKeys) -> JobWorkload {
+    let kb_base = options.kb_base();
+    let (order, mut directions, trims_first) = options
+        .take("rw", |text| parse_rw(text, kb_base))
+        .unwrap_or((AccessOrder::Sequential { gap_bytes: 0 }, Directions::Reads, false));
 
-    translate_read_write_mix(options, directions, keys);
-    let single_block_bytes = translate_block_sizes(options, directions, keys);
-    translate_queue_depth(options, keys, warnings);
-
-    let workload = JobWorkload { order, directions, single_block_bytes };
-    translate_random_addresses(options, &workload, keys);
-    translate_writes(options, directions, keys);
-    workload
-}
-
-/// Returns the value of the step's `do` key.
-fn step_kind(order: AccessOrder, directions: Directions) -> &'static str {
-    match (order, directions) {
-        (AccessOrder::Sequential, Directions::Reads) => "sequential-read",
-        (AccessOrder::Sequential, Directions::Writes) => "sequential-write",
-        (AccessOrder::Sequential, Directions::Mixed) => "sequential-mixed",
-        (AccessOrder::Random, Directions::Reads) => "random-read",
-        (AccessOrder::Random, Directions::Writes) => "random-write",
-        (AccessOrder::Random, Directions::Mixed) => "random-mixed",
+    let order_word = if order == AccessOrder::Random { "random" } else { "sequential" };
+    let direction_word = match directions {
+        Directions::Reads => "read",
+        Directions::Writes => "write",
+        Directions::Trims => "trim",
+        Directions::Mixed => "mixed",
+    };
+    keys.push_string("do", &format!("{order_word}-{direction_word}"));
+    if trims_first {
+        keys.push("trim_first", true);
     }
+
+    let read_percent = take_read_percent(options);
+    if directions == Directions::Mixed {
+        keys.push_string("reads", &format!("{read_percent}%"));
+        match read_percent {
+            0 => directions = Directions::Writes,
+            100 => directions = Directions::Reads,
+            _ => {}
+        }
+    }
+
+    let [first, second] = take_block_sizes(options, directions);
+    if first == second {
+        keys.push("block_size", first.to_toml());
+    } else {
+        keys.push("read_block_size", first.to_toml());
+        keys.push("write_block_size", second.to_toml());
+    }
+    let single_block_bytes = match first {
+        BlockSizes::One(bytes) if first == second => Some(bytes),
+        _ => None,
+    };
+    let read_share = read_percent as f64 / 100.0;
+    let mean_bytes = first.mean_bytes() * read_share + second.mean_bytes() * (1.0 - read_share);
+    let mean_block_bytes = (mean_bytes.round() as u64).max(1);
+    JobWorkload { order, directions, read_percent, single_block_bytes, mean_block_bytes }
 }
 
-/// Translates `rwmixread` and `rwmixwrite`. If a job sets both, the later one applies.
-fn translate_read_write_mix(
-    options: &mut OptionReader,
-    directions: Directions,
-    keys: &mut StepKeys,
-) {
+/// Parses `rw`. The last value returned says whether each block is trimmed before it is written.
+fn parse_rw(text: &str, kb_base: KbBase) -> Result<(AccessOrder, Directions, bool), Complaint> {
+    let (word, modifier) = text.split_once(':').unwrap_or((text, ""));
+    let kind = word.strip_prefix("rand").unwrap_or(word);
+    let Ok(directions) = values::parse_choice(kind, &RW_VALUES) else {
+        let known = "read write trim trimwrite rw randread randwrite randtrim randtrimwrite randrw";
+        return Err(Complaint::unknown("value", word, known.split(' ')));
+    };
+
+    let is_random = kind != word;
+    let order = match modifier {
+        "" | "1" if is_random => AccessOrder::Random,
+        _ if is_random => return Err(values::no_equivalent(text)),
+        "" => AccessOrder::Sequential { gap_bytes: 0 },
+        _ => {
+            let size = values::parse_size(modifier.trim_start_matches('-'), kb_base)?;
+            let size = i64::try_from(size).map_err(|_| values::no_equivalent(text))?;
+            let gap_bytes = if modifier.starts_with('-') { -size } else { size };
+            AccessOrder::Sequential { gap_bytes }
+        }
+    };
+    Ok((order, directions, kind == "trimwrite"))
+}
+
+/// Takes `rwmixread` and `rwmixwrite`. If a job sets both, the later one applies.
+fn take_read_percent(options: &mut OptionReader) -> u64 {
     let uses_rwmixwrite = options.is_set_after("rwmixwrite", "rwmixread");
     let rwmixread = options.take("rwmixread", values::parse_percent);
-    let rwmixwrite = options.take("rwmixwrite", values::parse_percent);
-    if directions != Directions::Mixed {
-        return;
-    }
-
-    let read_percent = match rwmixwrite {
+    match options.take("rwmixwrite", values::parse_percent) {
         Some(write_percent) if uses_rwmixwrite => 100 - write_percent,
         _ => rwmixread.unwrap_or(DEFAULT_READ_PERCENT),
-    };
-    keys.push_string("reads", &format!("{read_percent}%"));
+    }
 }
 
-/// Translates `bssplit`, `bsrange` and `bs`. `bssplit` overrides `bsrange`, and `bsrange` overrides
-/// `bs`. Returns the block size in bytes, if the job has only one.
-fn translate_block_sizes(
-    options: &mut OptionReader,
-    directions: Directions,
-    keys: &mut StepKeys,
-) -> Option<u64> {
+/// Takes the sizes of a mixed job's reads and writes, or twice the sizes of any other job.
+/// `bssplit` overrides `bsrange`, and `bsrange` overrides `bs`.
+fn take_block_sizes(options: &mut OptionReader, directions: Directions) -> [BlockSizes; 2] {
     let kb_base = options.kb_base();
-    let bs = options.take_size_for_directions("bs", directions);
-    let bsrange = options
-        .take_for_directions("bsrange", directions, |text| values::parse_bsrange(text, kb_base));
-    let bssplit = options
-        .take_for_directions("bssplit", directions, |text| values::parse_bssplit(text, kb_base));
-    let sizes = bssplit.unwrap_or_else(|| {
-        let bytes = bsrange.or(bs).unwrap_or(DEFAULT_BLOCK_BYTES);
-        vec![WeightedSize { bytes, weight: 1 }]
-    });
-
-    let is_whole_sectors = |bytes: u64| bytes > 0 && bytes.is_multiple_of(SECTOR_BYTES);
-    if let Some(size) = sizes.iter().find(|size| !is_whole_sectors(size.bytes)) {
-        options.refuse_job(&format!(
-            "`bs` is {} bytes, but direct I/O needs one or more whole sectors of {SECTOR_BYTES} \
-             bytes; in fio, 4k is 4096 and 4KiB is 4000",
-            size.bytes
-        ));
-    }
-
-    if let [size] = sizes[..] {
-        keys.push("block_size", block_size_toml(size.bytes));
-        return Some(size.bytes);
-    }
-    let entries: Vec<String> = sizes
-        .iter()
-        .map(|size| format!("{} = {}", block_size_toml(size.bytes), size.weight))
-        .collect();
-    keys.push("block_size", format!("{{ {} }}", entries.join(", ")));
-    None
-}
-
-/// Writes a block size as a TOML string. It avoids decimal units such as `kB`, because in a plan's
-/// block size every unit is a power of 1024.
-fn block_size_toml(bytes: u64) -> String {
-    if bytes.is_multiple_of(KIB) {
-        toml_string(&format!("{}KiB", bytes / KIB))
-    } else {
-        toml_string(&format!("{bytes}B"))
-    }
-}
-
-/// Translates `iodepth` and `ioengine` into the queue depth that fio would really reach.
-fn translate_queue_depth(
-    options: &mut OptionReader,
-    keys: &mut StepKeys,
-    warnings: &mut Vec<String>,
-) {
-    let engine = options
-        .take("ioengine", |text| values::parse_choice(text, &IO_ENGINES))
-        .unwrap_or(IoEngineKind::Synchronous);
-    let mut depth =
-        options.take("iodepth", |text| values::parse_count_up_to(text, MAX_IODEPTH)).unwrap_or(1);
-
-    if engine == IoEngineKind::Synchronous && depth > 1 {
-        warnings.push(format!(
-            "The job's ioengine is synchronous, so fio runs iodepth={depth} at a depth of 1. The \
-             plan does the same."
-        ));
-        depth = 1;
-    }
-    keys.push("queue_depth", depth);
-}
-
-/// Translates the options that say how a random job picks its addresses. They have no effect on a
-/// sequential job.
-fn translate_random_addresses(
-    options: &mut OptionReader,
-    workload: &JobWorkload,
-    keys: &mut StepKeys,
-) {
-    let hot_zones = options.take("random_distribution", parse_random_distribution).flatten();
-    let mut align_bytes = options.take_size_for_directions("blockalign", workload.directions);
-    let uses_lfsr = options.take("random_generator", |name| Ok(name == "lfsr")).unwrap_or(false);
-    let norandommap = options.take_flag("norandommap");
-    if workload.order != AccessOrder::Random {
-        return;
-    }
-
-    // A step aligns its addresses to its block size by default, so that alignment needs no `align`
-    // key.
-    if align_bytes == workload.single_block_bytes {
-        align_bytes = None;
-    }
-    if let Some(align_bytes) = align_bytes {
-        keys.push("align", align_bytes);
-    }
-    if let Some(hot_zones) = &hot_zones {
-        keys.push("hot_zones", hot_zones);
-    }
-
-    // fio visits each block once in a pass if it keeps a map of the blocks that it has used, or if
-    // its generator is an LFSR. A step does the same with `permutation`. That key needs a single
-    // block size, addresses that are aligned to that size, and no hot zones.
-    let fio_visits_each_block_once = !norandommap || uses_lfsr;
-    let can_permute =
-        workload.single_block_bytes.is_some() && align_bytes.is_none() && hot_zones.is_none();
-    if fio_visits_each_block_once && can_permute {
-        keys.push("permutation", true);
-    }
-}
-
-/// Parses `random_distribution`. Returns the TOML value of `hot_zones`, or `None` for the uniform
-/// distribution.
-fn parse_random_distribution(text: &str) -> Result<Option<String>, Complaint> {
-    if text == "random" {
-        return Ok(None);
-    }
-    // A comma would give reads and writes different zones.
-    if let Some(zone_list) = text.strip_prefix("zoned:")
-        && !text.contains(',')
-    {
-        return parse_zones(zone_list).map(Some);
-    }
-    Err(values::no_equivalent(text).help("use `random`, or `zoned` with one list of zones"))
-}
-
-/// Parses a list of zones such as `60/10:40/90`, and returns the TOML value of `hot_zones`. The
-/// zone `60/10` sends 60% of the I/Os to 10% of the span (the job's range of addresses).
-fn parse_zones(zone_list: &str) -> Result<String, Complaint> {
-    // The last of several zones may have no size, which means the rest of the span. The plan leaves
-    // that zone out, because a step sends the rest of its I/Os to the rest of its span anyway.
-    let has_several_zones = zone_list.matches('/').count() > 1;
-    let earlier_zone_lacks_size = zone_list.contains("/:");
-    let may_omit_last_zone = has_several_zones && !earlier_zone_lacks_size;
-
-    let mut tables = Vec::new();
-    for zone in zone_list.trim_end_matches(':').split(':') {
-        if may_omit_last_zone && zone.ends_with('/') {
-            continue;
+    let bs = options
+        .take_pair("bs", directions, |text| parse_block_bytes(text, kb_base).map(BlockSizes::One));
+    let bsrange = options.take_pair("bsrange", directions, |text| parse_bsrange(text, kb_base));
+    let bssplit = options.take_pair("bssplit", directions, |text| parse_bssplit(text, kb_base));
+    [0, 1].map(|half| {
+        let given = [&bssplit[half], &bsrange[half], &bs[half]].into_iter().flatten().next();
+        let sizes = given.cloned().unwrap_or(BlockSizes::One(DEFAULT_BLOCK_BYTES));
+        if let Some(bytes) = sizes.find_partial_sector() {
+            options.refuse_job(&format!(
+                "`bs` is {bytes} bytes, but direct I/O needs one or more whole sectors of \
+                 {SECTOR_BYTES} bytes; in fio, 4k is 4096 and 4KiB is 4000"
+            ));
         }
-        let Some((ios, span)) = zone.split_once('/') else {
-            return Err(Complaint::new(format!("the zone `{zone}` is not ACCESS/SIZE")));
+        sizes
+    })
+}
+
+fn parse_block_bytes(text: &str, kb_base: KbBase) -> Result<u64, Complaint> {
+    match values::parse_size(text, kb_base)? {
+        0 => Err(Complaint::new("a block size cannot be 0")),
+        bytes => Ok(bytes),
+    }
+}
+
+/// Parses `bsrange`, which is `SIZE-SIZE` in either order.
+fn parse_bsrange(text: &str, kb_base: KbBase) -> Result<BlockSizes, Complaint> {
+    let ends = values::split(text, "-:");
+    let first = parse_block_bytes(ends[0], kb_base)?;
+    let last = parse_block_bytes(ends[ends.len() - 1], kb_base)?;
+    if first == last {
+        return Ok(BlockSizes::One(first));
+    }
+    let (min_bytes, max_bytes) = (first.min(last), first.max(last));
+    if !max_bytes.is_multiple_of(min_bytes) {
+        return Err(Complaint::new("a plan's largest size must be a multiple of its smallest"));
+    }
+    Ok(BlockSizes::Range(min_bytes, max_bytes))
+}
+
+/// Parses `bssplit`, which is `SIZE/PERCENT:SIZE/PERCENT:...`. The entries that have no percentage
+/// share equally whatever is left of 100%.
+fn parse_bssplit(text: &str, kb_base: KbBase) -> Result<BlockSizes, Complaint> {
+    let mut entries = Vec::new();
+    let mut total_percent = 0;
+    let mut blank_count = 0;
+    for entry in text.trim_end_matches(':').split(':') {
+        let (size_text, percent_text) = entry.split_once('/').unwrap_or((entry, ""));
+        let bytes = parse_block_bytes(size_text, kb_base)?;
+        if percent_text.is_empty() {
+            blank_count += 1;
+            entries.push((bytes, None));
+        } else {
+            let percent = values::parse_percent(percent_text)?;
+            total_percent += percent;
+            entries.push((bytes, Some(percent)));
+        }
+    }
+
+    // A lone size gets all the I/Os, so its percentage need not be 100.
+    if let [(bytes, _)] = entries[..] {
+        return Ok(BlockSizes::One(bytes));
+    }
+    if total_percent > 100 || (total_percent < 100 && blank_count == 0) {
+        return Err(Complaint::new(format!("the percentages add up to {total_percent}, not 100")));
+    }
+
+    let mut weight_by_size = BTreeMap::new();
+    for (bytes, percent) in entries {
+        let weight = percent.unwrap_or_else(|| (100 - total_percent) / blank_count);
+        if weight > 0 {
+            *weight_by_size.entry(bytes).or_default() += weight;
+        }
+    }
+    match weight_by_size.first_key_value() {
+        Some((bytes, _)) if weight_by_size.len() == 1 => Ok(BlockSizes::One(*bytes)),
+        _ => Ok(BlockSizes::Mix(weight_by_size)),
+    }
+}
+
+impl BlockSizes {
+    fn find_partial_sector(&self) -> Option<u64> {
+        let sizes = match self {
+            Self::One(bytes) => vec![*bytes],
+            Self::Range(min_bytes, max_bytes) => vec![*min_bytes, *max_bytes],
+            Self::Mix(weight_by_size) => weight_by_size.keys().copied().collect(),
         };
-        let ios_percent = values::parse_percent(ios)?;
-        let span_percent = values::parse_percent(span)?;
-        tables.push(format!("{{ ios = \"{ios_percent}%\", span = \"{span_percent}%\" }}"));
+        sizes.into_iter().find(|bytes| !bytes.is_multiple_of(SECTOR_BYTES))
     }
-    Ok(format!("[{}]", tables.join(", ")))
+
+    fn mean_bytes(&self) -> f64 {
+        match self {
+            Self::One(bytes) => *bytes as f64,
+            Self::Range(min_bytes, max_bytes) => (*min_bytes as f64 + *max_bytes as f64) / 2.0,
+            Self::Mix(weights) => {
+                let weighted = weights.iter().map(|(bytes, weight)| *bytes as f64 * *weight as f64);
+                weighted.sum::<f64>() / weights.values().sum::<u64>() as f64
+            }
+        }
+    }
+
+    fn to_toml(&self) -> String {
+        match self {
+            Self::One(bytes) => toml_string(&format_block_size(*bytes)),
+            Self::Range(min_bytes, max_bytes) => {
+                let [min, max] = [*min_bytes, *max_bytes].map(format_block_size);
+                toml_string(&format!("{min}..{max}"))
+            }
+            Self::Mix(weight_by_size) => {
+                let mut entries = Vec::new();
+                for (bytes, weight) in weight_by_size {
+                    entries.push(format!("{} = {weight}", Self::One(*bytes).to_toml()));
+                }
+                format!("{{ {} }}", entries.join(", "))
+            }
+        }
+    }
 }
 
-/// Translates the options that say what data a job writes, and how often it flushes. They have no
-/// effect on a job that only reads.
-fn translate_writes(options: &mut OptionReader, directions: Directions, keys: &mut StepKeys) {
-    let compress_percent = options.take("buffer_compress_percentage", parse_compress_percent);
-    let zero_buffers = options.take_flag("zero_buffers");
-    let refill_buffers = options.take_flag("refill_buffers");
-    let fsync = options.take_nonzero_count("fsync");
-    let fdatasync = options.take_nonzero_count("fdatasync");
-    if !directions.has_writes() {
-        return;
-    }
-
-    if zero_buffers || compress_percent == Some(100) {
-        keys.push_string("data", "zeros");
-    } else if let Some(compress_percent) = compress_percent {
-        // fio gives the share that compression removes, and a plan gives the share that is left.
-        keys.push_string("data", &format!("{}%", 100 - compress_percent));
-    }
-    if refill_buffers {
-        keys.push_string("pattern", "full");
-    }
-    if let Some(writes_per_flush) = [fsync, fdatasync].into_iter().flatten().min() {
-        keys.push("flush_every", writes_per_flush);
-    }
-}
-
-fn parse_compress_percent(text: &str) -> Result<u64, Complaint> {
-    let percent = values::parse_percent(text)?;
-    if percent > MAX_COMPRESS_PERCENT && percent < 100 {
-        return Err(Complaint::new(format!(
-            "a plan's data can compress by at most {MAX_COMPRESS_PERCENT}%, or be all zeros (100)"
-        )));
-    }
-    Ok(percent)
+/// Formats a block size or an alignment. It avoids decimal units such as `kB`, because in a plan's
+/// block size every unit is a power of 1024.
+pub(super) fn format_block_size(bytes: u64) -> String {
+    if bytes.is_multiple_of(KIB) { format!("{}KiB", bytes / KIB) } else { format!("{bytes}B") }
 }

@@ -1,14 +1,41 @@
 //! Tests that import small job files, and look at the plans, warnings and errors that result.
 
+mod command_lines;
+mod refusals;
+mod translations;
+
 use proptest::prelude::*;
 use ssdrig_model::fixtures::seeded;
 use ssdrig_plan_compiler::fixtures::plan;
 
 use super::*;
 
+/// Returns a machine with 2 GiB and 4 CPUs, on which `BS` is `16k`.
+fn environment() -> Environment {
+    Environment {
+        variables: HashMap::from([("BS".to_owned(), "16k".to_owned())]),
+        memory_mib: 2048,
+        cpus: 4,
+        page_bytes: 4096,
+        read_file: |path| std::fs::read_to_string(path).map_err(|error| error.to_string()),
+    }
+}
+
+fn import_text(text: &str) -> Result<ImportedPlan, String> {
+    import(Path::new("job"), text, &environment())
+}
+
+/// Returns the lines of a plan after its heading, without comments and quotes, joined by commas.
+fn plan_lines(imported: &ImportedPlan) -> String {
+    let lines = imported.plan.lines().skip(2);
+    let lines: Vec<&str> =
+        lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    lines.join(", ").replace('"', "").replace(" = ", "=")
+}
+
 /// Imports a job file that is written on one line, with a space in place of each line break.
 fn import_one_line(text: &str) -> ImportedPlan {
-    import("job", &text.replace(' ', "\n")).unwrap_or_else(|error| panic!("{error}"))
+    import_text(&text.replace(' ', "\n")).unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// Imports a one-line job file, and returns the label and the summary of each step of its plan.
@@ -71,7 +98,16 @@ fn jobs_run_side_by_side_until_a_stonewall_and_take_only_the_globals_above_them(
 fn the_import_warns_where_fio_would_behave_differently() {
     for (options, expected) in [
         ("numjobs=2", "own file"),
-        ("filename=a:b", "own file"),
+        ("filename=a:b", "fio runs on a, b."),
+        ("ioengine=spdk_bdev spdk_json_conf=b.json", "bypasses the kernel"),
+        ("ioengine=libblkio libblkio_driver=io_uring", "bypasses the kernel"),
+        ("ioengine=external:/opt/spdk/build/fio/spdk_nvme", "bypasses the kernel"),
+        ("ioengine=libaio rw=trim iodepth=8", "waits for each TRIM"),
+        ("filename=${DRIVE}", "DRIVE is not set"),
+        ("rw=write runtime=1", "gets a note"),
+        ("rw=randrw rwmixread=70 rate_iops=100", "overrides rwmixread"),
+        ("latency_target=900 latency_window=5s", "highest rate"),
+        ("continue_on_error=all", "first one"),
         ("ramp_time=5", "warms up"),
         ("rw=write verify=md5", "verifies once"),
         ("iodepth=8", "depth of 1"),
@@ -99,37 +135,13 @@ fn the_last_zone_may_have_no_size() {
 fn a_read_job_can_verify_only_after_a_job_has_written() {
     let summaries = step_summaries("[w] rw=write verify=md5 do_verify=0 [r] stonewall verify=md5");
     assert_eq!(summaries.len(), 2);
-    assert!(import("job", "[r]\nverify=md5").is_err());
-}
-
-#[test]
-fn each_option_that_cannot_be_imported_is_refused_with_its_name_and_line() {
-    let options = [
-        ("thinktime", "5"),
-        ("random_distribution", "zipf:1.2"),
-        ("direct", "0"),
-        ("rw", "randtrim"),
-        ("size", "${SIZE}"),
-        ("bsrange", "4k-8k"),
-    ];
-    let mut text = "[a]".to_owned();
-    for (name, value) in options {
-        text += &format!("\n{name}={value}");
-    }
-
-    let error = import("job", &text).unwrap_err();
-    let messages: Vec<&str> = error.lines().collect();
-    assert_eq!(messages.len(), options.len(), "{error}");
-    for (index, (name, _)) in options.into_iter().enumerate() {
-        let line = index + 2;
-        assert!(messages[index].starts_with(&format!("line {line}: `{name}")), "{error}");
-    }
+    assert!(import_text("[r]\nverify=md5").is_err());
 }
 
 #[test]
 fn an_option_that_does_not_change_the_workload_becomes_a_comment() {
     let text = "[a \"b\"]\ndirect=1\nfilename=/dev/sda ; the boot disk\ngroup_reporting";
-    let imported = import("job", text).unwrap();
+    let imported = import_text(text).unwrap();
     assert!(imported.plan.contains("# Ignored fio option: filename=/dev/sda\n"));
     assert!(imported.warnings.is_empty());
     assert_eq!(plan(&imported.plan).steps[0].name, "a \"b\"");
@@ -137,7 +149,7 @@ fn an_option_that_does_not_change_the_workload_becomes_a_comment() {
 
 /// Returns the summary of each step that a job file becomes, or `None` if the file is refused.
 fn summaries_if_imported(text: &str) -> Option<Vec<String>> {
-    let imported = import("job", text).ok()?;
+    let imported = import_text(text).ok()?;
     let steps = plan(&imported.plan).outline().steps;
     Some(steps.into_iter().map(|step| step.summary).collect())
 }
@@ -148,8 +160,8 @@ proptest! {
     #[test]
     fn any_job_file_gives_a_valid_plan_or_a_complaint_whatever_its_case(
         lines in prop::collection::vec(
-            "(\\[(a|global)\\]|(rw|bs|size|io_size|offset|offset_increment|numjobs|loops|runtime|rate|bssplit|number_ios|verify|stonewall)(=(randrw|write|[0-9]{1,20}[kgp%]?([,:/][0-9]k?)?))?)",
-            0..6,
+            "(\\[(a|global)\\]|(rw|bs|size|io_size|offset|offset_increment|numjobs|loops|runtime|rate|bssplit|number_ios|verify|stonewall|bsrange|filesize|thinktime|startdelay|verify_backlog|buffer_pattern|iodepth|iodepth_low|ioengine|time_based|ss|ss_dur)(=(randrw|write|trim|libaio|iops:5%|\\([0-9][-+*/^][0-9]{1,20}k?\\)|[0-9]{1,20}[kgp%]?([,:/][0-9]k?)?))?)",
+            0..9,
         ),
     ) {
         let text = format!("[a]\n{}", lines.join("\n"));
