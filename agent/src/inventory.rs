@@ -2,6 +2,8 @@
 //! that carries out a plan's steps). A drive is either simulated, or real and *enrolled*, which
 //! means that the user has permitted ssdrig to overwrite it.
 
+#![allow(dead_code, reason = "the bench command follows")]
+
 use std::path::{Path, PathBuf};
 
 use ssdrig_model::drive::{Drive, EraseMethod, EraseSupport, Medium, WriteCacheSupport};
@@ -9,7 +11,7 @@ use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_sim_core::Model;
 
 use crate::config::AgentConfig;
-use crate::guard::{Claim, Enrolments};
+use crate::guard::{Claim, Enrolments, ScratchFile};
 
 /// The drives of one host.
 #[derive(Debug, Clone)]
@@ -37,6 +39,16 @@ pub(crate) struct ModelBay {
     pub model: usize,
     /// The index of the bay in that model.
     pub bay: usize,
+}
+
+/// What `ssdrig bench` tests. Only a command on this machine can give a path: a plan and a
+/// coordinator can do no more than name an enrolled drive.
+#[derive(Debug, Clone)]
+pub enum BenchTarget {
+    /// A new file of this size is made in the folder, and may be written.
+    Folder { path: PathBuf, size_bytes: u64 },
+    /// A device or an existing file is only read, even if it is enrolled for writing.
+    Existing(PathBuf),
 }
 
 /// A handle on a drive that a run has to itself.
@@ -126,6 +138,20 @@ impl Inventory {
         Ok(TakenDrives { drives, handles, config: config.unwrap_or_default() })
     }
 
+    /// Takes the one drive of an `ssdrig bench`.
+    pub(crate) fn take_bench_target(&self, target: &BenchTarget) -> Result<TakenDrives, Halt> {
+        let config = self.read_config()?;
+        let enrolments = self.enrolments()?;
+        let claim = match target {
+            BenchTarget::Folder { path, size_bytes } => {
+                Claim::Scratch(Box::new(ScratchFile::create(path, *size_bytes, &enrolments)?))
+            }
+            BenchTarget::Existing(path) => enrolments.claim_path(path)?,
+        };
+        let drives = vec![claim.describe(&self.host)];
+        Ok(TakenDrives { drives, handles: vec![TakenDrive::Real(claim)], config })
+    }
+
     fn take_simulated(&self, offered: &Drive) -> Result<(Drive, TakenDrive), Halt> {
         let without_outage = Drive { outage: None, ..offered.clone() };
         match self.simulated.iter().find(|(drive, _)| *drive == without_outage) {
@@ -136,8 +162,7 @@ impl Inventory {
 
     fn take_real(&self, offered: &Drive) -> Result<(Drive, TakenDrive), Halt> {
         let claim = self.enrolments()?.claim(&offered.name)?;
-        let setup = claim.block_device().map(|block| block.setup());
-        let drive = Drive { setup, ..claim.enrolment().drive(&self.host) };
+        let drive = claim.describe(&self.host);
         if !drive.is_same_drive(offered) {
             return Err(refuse_changed_drive(offered));
         }
@@ -184,7 +209,7 @@ impl TakenDrive {
     pub fn expect_simulated(self) -> ModelBay {
         match self {
             Self::Simulated(place) => place,
-            Self::Real(claim) => panic!("drive {} is real", claim.enrolment().name),
+            Self::Real(claim) => panic!("drive {} is real", claim.name()),
         }
     }
 }

@@ -7,14 +7,15 @@ use ssdrig_model::plan::{DriveCount, MAX_PLAN_BYTES, Plan, PlanSource, Step};
 use ssdrig_model::text::{Complaint, printable};
 
 use crate::document::{self, Node, Table};
-use crate::problem::{PlanError, Problems};
+use crate::problem::{Origin, PlanError, Problems};
 use crate::tables::Tables;
-use crate::{expand, gate, overrides, report, target};
+use crate::{expand, gate, overrides, reads_only, report, target};
 
-const TOP_LEVEL_KEYS: [&str; 10] = [
+const TOP_LEVEL_KEYS: [&str; 11] = [
     "name",
     "description",
     "repeat",
+    "reads_only",
     "target",
     "defaults",
     "workload",
@@ -82,18 +83,30 @@ fn read_plan(
     }
     tables.check(problems);
 
-    // `--set plan.KEY=VALUE` may have changed the repeats or added gates.
+    // `--set plan.KEY=VALUE` may have changed these keys, or added gates.
     let mut plan_keys = std::mem::take(&mut tables.plan);
     let repeats = plan_keys.read("repeat", problems, |node| node.integer(1..=MAX_REPEATS));
+    let is_reads_only = plan_keys.read("reads_only", problems, Node::boolean).unwrap_or(false);
     gate_nodes.extend(plan_keys.take_list("gate"));
-    plan_keys.reject_remaining_keys(&["repeat", "gate"], problems);
+    plan_keys.reject_remaining_keys(&["repeat", "reads_only", "gate"], problems);
 
-    let steps = expand::expand(&tables, source, repeats.unwrap_or(1), problems);
+    let mut steps = expand::expand(&tables, source, repeats.unwrap_or(1), problems);
+    if is_reads_only && problems.is_empty() {
+        steps = reads_only::keep_reading_steps(&steps);
+        if steps.is_empty() {
+            let complaint = Complaint::new("no step of this plan only reads")
+                .help("remove reads_only, or choose a plan that has a read step");
+            problems.add(Origin::FILE_START, complaint);
+        }
+    }
     let default_count = default_drive_count(&tables, &steps);
     let target = target::read(std::mem::take(&mut tables.target), default_count, problems);
     tables.check_bays(&target, problems);
 
-    let reports = report::read_all(report_nodes, &tables, &target, problems);
+    let mut reports = report::read_all(report_nodes, &tables, &target, problems);
+    if is_reads_only {
+        reads_only::trim_reports(&mut reports, &steps);
+    }
     let gates = gate::read_all(gate_nodes, &steps, problems);
     Plan { name, description, target, steps, reports, gates }
 }

@@ -15,6 +15,7 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+pub mod bench;
 pub mod builtin;
 mod compile;
 mod draft;
@@ -25,6 +26,7 @@ mod layers;
 mod matrix;
 mod overrides;
 mod problem;
+mod reads_only;
 mod report;
 mod rounds;
 mod tables;

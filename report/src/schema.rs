@@ -17,6 +17,10 @@ pub fn plan() -> Value {
             "type": "integer",
             "minimum": 1,
         },
+        "reads_only": {
+            "description": "Leave out every step that does more than read or idle",
+            "type": "boolean",
+        },
         "target": target(),
         "defaults": reference("workload"),
         "workload": {

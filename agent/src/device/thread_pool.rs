@@ -21,7 +21,7 @@ use super::buffers::{Buffer, BufferPool};
 use super::discard::discard;
 use super::{BufferLayout, ClaimedDrives};
 use crate::engine::{Completion, Device, Io, Op};
-use crate::hardware::cpu;
+use crate::hardware::{WritableFile, cpu};
 use crate::pattern::{FoundData, Pattern};
 
 const STACK_BYTES: usize = 128 << 10;
@@ -44,6 +44,14 @@ pub(crate) struct ThreadPoolDevice<'a> {
     announced: Vec<(usize, Io)>,
     /// The channel on which every thread returns its completions, each with the I/O's buffer.
     completions: Receiver<(Completion, IoBuffer)>,
+}
+
+/// A thread's hold on its drive. Both fields are the same descriptor.
+struct DriveFile {
+    readable: Arc<File>,
+    /// This is `None` for a read-only drive. The kernel would refuse writes and TRIMs through its
+    /// descriptor, but not flushes.
+    writable: Option<WritableFile>,
 }
 
 /// The thread that performs the I/Os of one slot, one at a time.
@@ -69,7 +77,10 @@ impl<'a> ThreadPoolDevice<'a> {
         let mut threads = Vec::new();
         for (lane, drive) in drives.lanes.iter().enumerate() {
             for slot in 0..depth {
-                let file = Arc::clone(drive.watch.file());
+                let file = DriveFile {
+                    readable: Arc::clone(drive.watch.file()),
+                    writable: drive.watch.writable_file().cloned(),
+                };
                 let sender = completion_sender.clone();
                 threads.push(SlotThread::spawn(
                     &thread_name,
@@ -107,7 +118,7 @@ impl SlotThread {
     /// Starts the thread for one `slot` of one `lane`. The thread ends when `requests` is dropped.
     fn spawn(
         name: &str,
-        file: Arc<File>,
+        file: DriveFile,
         write_flags: ReadWriteFlags,
         lane: usize,
         slot: usize,
@@ -132,16 +143,24 @@ impl SlotThread {
 }
 
 /// Makes the blocking system call for `io`, and returns how many bytes it moved.
-fn perform(file: &File, io: Io, buffer: &mut [u8], write_flags: ReadWriteFlags) -> io::Result<u32> {
+fn perform(
+    file: &DriveFile,
+    io: Io,
+    buffer: &mut [u8],
+    write_flags: ReadWriteFlags,
+) -> io::Result<u32> {
     let length = io.bytes as usize;
+    let writable = || file.writable.as_ref().ok_or(io::ErrorKind::PermissionDenied);
     match io.op {
-        Op::Read => file.read_at(&mut buffer[..length], io.offset).map(|moved| moved as u32),
+        Op::Read => {
+            file.readable.read_at(&mut buffer[..length], io.offset).map(|moved| moved as u32)
+        }
         Op::Write { .. } => {
             let data = IoSlice::new(&buffer[..length]);
-            Ok(pwritev2(file, &[data], io.offset, write_flags)? as u32)
+            Ok(pwritev2(&**writable()?, &[data], io.offset, write_flags)? as u32)
         }
-        Op::Trim => discard(file, io.offset, io.bytes.into()).map(|()| io.bytes),
-        Op::Flush => file.sync_data().map(|()| 0),
+        Op::Trim => discard(writable()?, io.offset, io.bytes.into()).map(|()| io.bytes),
+        Op::Flush => writable()?.sync_data().map(|()| 0),
         // A real drive is erased outside the engine, by `runner::erase`.
         Op::Erase => Err(io::ErrorKind::Unsupported.into()),
     }

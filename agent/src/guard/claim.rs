@@ -1,337 +1,200 @@
-//! A [`Claim`] is a drive that has passed the safety checks and is open for one run's exclusive
-//! use. It is the only source of a descriptor that the engine writes through.
+//! A [`Claim`] is a drive that has passed the safety checks and is open for one run. It is the only
+//! source of a descriptor for the engine, which does a step's I/O.
 //!
-//! Only an *enrolled* drive can be claimed: one whose *enrolment* records the user's permission to
-//! overwrite it. A *signature* is the on-disk mark of a partition table, file system or volume. A
-//! *hook* is an external program that a plan runs as a step. The *runner* carries out a plan's
-//! steps, and the *engine* does a step's I/O. A *quarantine* keeps runs off a drive until
-//! `ssdrig release`. The drive's *lock* is a lock file that the claim holds, and that keeps other
-//! runs away even while the drive is closed.
+//! | kind | what it is | what it offers besides reads and health |
+//! |---|---|---|
+//! | [`WriteClaim`] | a drive that is enrolled for writing | writes, TRIM, flushes, erasing, the write cache and hooks |
+//! | [`ScratchFile`] | a file with no name that the run has made | writes, TRIM and flushes |
+//! | [`ReadClaim`] | any other device or file | nothing |
 //!
-//! # Calling contract
-//!
-//! 1. The runner gets a claim from [`Enrolments::claim`](super::Enrolments::claim) before the first
-//!    step. The drive is then open exclusively, is not quarantined, has the enrolled identity and
-//!    size, and holds no signature that the user has not agreed to lose.
-//! 2. Before each step, the runner calls [`Claim::confirm_identity`]. If the step changes the
-//!    drive, it also calls [`Claim::confirm_writable`].
-//! 3. During a step, the engine gets the descriptor from [`Claim::watch`], and polls that watch for
-//!    the loss of the drive. The runner polls [`Claim::is_unenrolled`], and stops if that is true.
-//! 4. After a step that changed the drive without a fault, the runner calls
-//!    [`Claim::forget_lost_signatures`].
-//! 5. Around a hook that uses the drive or cycles its power, the runner calls
-//!    [`Claim::close_for_hook`], and then [`Claim::reopen_after_hook`] until that succeeds. After a
-//!    power cycle it also calls [`Claim::refuse_new_signatures`]. While the drive is closed, the
-//!    methods that need its descriptor or its path panic, so no more steps may run on a drive that
-//!    cannot be reopened.
-//! 6. Dropping the claim closes the drive, and then releases its lock for the next run.
+//! This file has what all three have in common. Anything else needs the kind's own type.
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{SeekFrom, seek};
-use rustix::process::{Resource, getrlimit};
-use ssdrig_model::event::Halt;
+use ssdrig_model::drive::Drive;
+use ssdrig_model::health::Health;
 
-use super::blkid::Copies;
-use super::enrolment::ENROLMENT_EXTENSION;
-use super::exclusive::ExclusiveDrive;
-use super::identity::AttachedDevice;
-use super::records::{DriveRecords, Quarantine};
-use super::signatures::{self, Signature};
+use super::holes::holes;
+use super::read_claim::ReadClaim;
+use super::records::DriveRecords;
 use super::watch::{DriveWatch, FreedBlocks};
-use super::{Enrolment, path_error, refused, rig_failed, users};
-use crate::config::HookEffect;
-use crate::hardware::DriveControls;
+use super::{Enrolment, ScratchFile, WriteClaim};
+use crate::hardware::WritableFile;
 use crate::hardware::sysfs::BlockDevice;
-use crate::timeout;
 
 /// [`Claim::holes`] lists at most this many holes of a sparse file.
 const MAX_HOLES: usize = 10_000;
 
-/// An enrolled drive that one run holds exclusively. The [module](self) has the calling contract.
+/// A drive that one run holds. Dropping the claim frees the drive.
 #[derive(Debug)]
-pub(crate) struct Claim {
-    /// The open drive. It is `None` while a hook has the drive, or if the drive did not come back.
-    drive: Option<Box<ExclusiveDrive>>,
-    /// The drive's enrolment, with the drive's properties as they were when the claim was taken.
-    enrolment: Box<Enrolment>,
-    /// The drive's quarantine and write-cache records.
-    pub records: DriveRecords,
-    /// The drive's lock file. No other run can claim the drive while any clone of this lives, so a
-    /// thread that may outlive the run, such as an erase's, keeps a clone.
-    pub lock: Arc<File>,
+pub(crate) enum Claim {
+    Writable(WriteClaim),
+    Scratch(Box<ScratchFile>),
+    ReadOnly(Box<ReadClaim>),
+}
+
+impl From<ReadClaim> for Claim {
+    fn from(claim: ReadClaim) -> Self {
+        Self::ReadOnly(Box::new(claim))
+    }
 }
 
 impl Claim {
-    /// Makes every check that must come before the first write, and opens the drive.
-    pub(super) fn take(mut enrolment: Enrolment, records: DriveRecords) -> Result<Self, Halt> {
-        // The lock is taken before the quarantine record is read, because another run that holds
-        // the lock can still change that record. That run may yet quarantine the drive, or remove
-        // the temporary quarantine of its erase.
-        let lock = records.lock().map_err(refused)?;
-
-        // A quarantined drive is not even opened: it may be hung, or still erasing.
-        if let Some(Quarantine { reason, .. }) = records.quarantine() {
-            let name = &enrolment.name;
-            return Err(refused(format!(
-                "it is quarantined: {reason}. When you have dealt with that, run \
-                 `ssdrig release {name}` on its machine"
-            )));
+    /// Returns the drive's name on its host.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Writable(claim) => &claim.enrolment().name,
+            Self::Scratch(scratch) => &scratch.name,
+            Self::ReadOnly(claim) => &claim.name,
         }
+    }
 
-        let drive = open_enrolled_drive(&enrolment)?;
-        enrolment.facts = drive.read_facts();
-        let mut claim = Self {
-            drive: Some(Box::new(drive)),
-            enrolment: Box::new(enrolment),
-            records,
-            lock: Arc::new(lock),
+    /// Describes the drive as it is now, as a drive of `host`.
+    pub fn describe(&self, host: &str) -> Drive {
+        let drive = match self {
+            Self::Writable(claim) => claim.enrolment().drive(host),
+            Self::Scratch(scratch) => scratch.describe(host),
+            Self::ReadOnly(claim) => claim.describe(host),
         };
-
-        // Signatures are read after the exclusive open, so that nothing can mount or format the
-        // drive between this check and the first write. The enrolment is updated only once the
-        // drive has passed.
-        claim.refuse_new_signatures()?;
-        claim.forget_lost_signatures();
-        Ok(claim)
+        Drive { setup: self.block_device().map(|block| block.setup()), ..drive }
     }
 
-    /// Refuses the drive if it holds a signature that its user has not agreed to lose.
-    pub fn refuse_new_signatures(&self) -> Result<(), Halt> {
-        let found = find_signatures(self.open_drive(), Copies::First)?;
-        let enrolled = &self.enrolment.signatures;
-        let Some(new) = found.iter().find(|signature| !signature.is_among(enrolled)) else {
-            return Ok(());
-        };
-        let change = format!(
-            "holds {}, made or used since it was enrolled, or missing from its enrolment",
-            new.name
-        );
-        Err(refuse_changed_drive(&self.enrolment, self.open_drive(), &change))
-    }
-
-    /// Removes from the enrolment the signatures that are no longer on the drive. If they stayed, a
-    /// volume that was later restored from a backup would pass for the volume that the user agreed
-    /// to lose.
-    pub fn forget_lost_signatures(&mut self) {
-        let Some(drive) = &self.drive else { return };
-        if self.enrolment.signatures.is_empty() {
-            return;
-        }
-        // A read could interrupt an erase that was left running.
-        if self.records.has_unfinished_erase() {
-            return;
-        }
-
-        let Ok(found) = find_signatures(drive, Copies::All) else { return };
-        let remaining = signatures::still_enrolled(&self.enrolment.signatures, found);
-        if let Err(why) = self.save_signatures(remaining) {
-            tracing::warn!(
-                drive = self.enrolment.name,
-                why,
-                "the drive's enrolment could not be updated"
-            );
-        }
-    }
-
-    /// Replaces the enrolment's signatures, in memory and in its file.
-    fn save_signatures(&mut self, signatures: Vec<Signature>) -> Result<(), String> {
-        if signatures == self.enrolment.signatures {
-            return Ok(());
-        }
-        self.enrolment.signatures = signatures.clone();
-
-        // The file is read again, because it may have been edited or removed since the run began.
-        match Enrolment::read(&self.records.path(ENROLMENT_EXTENSION)) {
-            Ok(mut stored) if stored.identity == self.enrolment.identity => {
-                stored.signatures = signatures;
-                stored.save(&self.records)
+    /// Returns the drive's enrolment and its records, or `None` if it is not enrolled.
+    fn enrolled(&self) -> Option<(&Enrolment, &DriveRecords)> {
+        match self {
+            Self::Writable(claim) => Some((claim.enrolment(), &claim.records)),
+            Self::Scratch(_) => None,
+            Self::ReadOnly(claim) => {
+                claim.enrolled.as_ref().map(|(enrolment, records)| (enrolment, records))
             }
-            _ => Ok(()),
         }
     }
 
-    /// Returns the open drive, and panics if it was closed for a hook and has not been reopened.
-    fn open_drive(&self) -> &ExclusiveDrive {
-        self.drive.as_ref().expect("a drive that did not come back does no more steps")
+    /// Returns the records that outlive the run, or `None` if the drive is not enrolled.
+    pub fn records(&self) -> Option<&DriveRecords> {
+        self.enrolled().map(|(_, records)| records)
     }
 
-    pub fn enrolment(&self) -> &Enrolment {
-        &self.enrolment
-    }
-
-    /// Returns the handle for erase, health and write-cache commands, or `None` if the drive was
-    /// closed for a hook and has not come back.
-    pub fn controls(&self) -> Option<&DriveControls> {
-        self.drive.as_ref().map(|drive| &drive.controls)
-    }
-
-    /// Returns the canonical path at which the drive was opened.
-    pub fn path(&self) -> &Path {
-        &self.open_drive().path
+    /// Returns whether the enrolment under which the drive was claimed has been withdrawn.
+    pub fn is_unenrolled(&self) -> bool {
+        self.enrolled().is_some_and(|(enrolment, records)| enrolment.is_withdrawn(records))
     }
 
     /// Looks the drive up in sysfs. Returns `None` for a file, or a drive that did not come back.
     pub fn block_device(&self) -> Option<BlockDevice> {
-        let metadata = self.controls()?.file.metadata().ok()?;
-        if metadata.is_file() {
-            return None;
+        match self {
+            Self::Writable(claim) => claim.block_device(),
+            Self::Scratch(_) => None,
+            Self::ReadOnly(claim) => claim.drive.disk.clone(),
         }
-        BlockDevice::from_device_number(metadata.rdev())
     }
 
     /// Returns whether the drive is open with `O_DIRECT`, so that its I/O bypasses the page cache.
     pub fn is_direct(&self) -> bool {
-        self.open_drive().is_direct
+        match self {
+            Self::Writable(claim) => claim.is_direct(),
+            Self::Scratch(scratch) => scratch.is_direct,
+            Self::ReadOnly(claim) => claim.drive.is_direct,
+        }
+    }
+
+    /// Returns whether the drive's data is in the host's RAM, as it is on a tmpfs.
+    pub fn is_in_memory(&self) -> bool {
+        crate::hardware::memory::is_in_memory(self.file())
     }
 
     pub(super) fn file(&self) -> &Arc<File> {
-        &self.open_drive().controls.file
-    }
-
-    /// Returns whether the drive's name is no longer enrolled, or now belongs to another drive.
-    pub fn is_unenrolled(&self) -> bool {
-        let path = self.records.path(ENROLMENT_EXTENSION);
-        match Enrolment::read(&path) {
-            Ok(stored) => stored.identity != self.enrolment.identity,
-            // A file that is damaged or unreadable does not stop the run. One that is gone does.
-            Err(_) => matches!(path.try_exists(), Ok(false)),
+        match self {
+            Self::Writable(claim) => claim.file(),
+            Self::Scratch(scratch) => &scratch.file,
+            Self::ReadOnly(claim) => &claim.drive.file,
         }
     }
 
-    /// Proves again that the descriptor is the enrolled drive, and that the drive's path still
-    /// leads to it. The path matters too, because hooks and power meters are given the path.
+    pub(super) fn writable_file(&self) -> Option<&WritableFile> {
+        match self {
+            Self::Writable(claim) => Some(claim.file()),
+            Self::Scratch(scratch) => Some(&scratch.file),
+            Self::ReadOnly(_) => None,
+        }
+    }
+
+    /// Returns the size that the drive had when it was claimed.
+    pub(super) fn size_bytes(&self) -> u64 {
+        match self {
+            Self::Writable(claim) => claim.enrolment().facts.size_bytes,
+            Self::Scratch(scratch) => scratch.facts.size_bytes,
+            Self::ReadOnly(claim) => claim.drive.facts.size_bytes,
+        }
+    }
+
+    /// Returns a function that reads the drive's health. It does not borrow the claim, so another
+    /// thread can call it during a step.
+    pub fn health_reader(&self) -> Box<dyn Fn() -> Health + Send + Sync> {
+        match self {
+            Self::Writable(claim) => {
+                let enrolment = claim.enrolment().clone();
+                Box::new(move || enrolment.health())
+            }
+            Self::Scratch(_) => Box::new(|| Health::unknown("a file has no health")),
+            Self::ReadOnly(claim) => {
+                let drive = claim.drive.clone();
+                Box::new(move || drive.health())
+            }
+        }
+    }
+
+    /// Proves again that the drive is there, and is the one that was claimed.
     pub fn confirm_identity(&self) -> Result<(), String> {
         DriveWatch::ignoring_allocation(self).check()?;
-
-        let through_descriptor = self.file().metadata();
-        let through_path = self.path().metadata();
-        for metadata in [through_descriptor, through_path] {
-            let metadata = metadata.map_err(|error| path_error(self.path(), error))?;
-            self.enrolment.confirm_identity(self.path(), &metadata)?;
+        match self {
+            Self::Writable(claim) => claim.confirm_identity(),
+            // These are never closed, and their paths are given to no hook.
+            Self::Scratch(_) | Self::ReadOnly(_) => Ok(()),
         }
-        Ok(())
     }
 
-    /// Closes the drive so that a hook can open it. The claim keeps its lock file, so no other run
-    /// can take the drive meanwhile.
-    pub fn close_for_hook(&mut self) {
-        self.drive = None;
-    }
-
-    /// Opens the drive again after a hook, under whatever name it now has in `/dev`, and checks its
-    /// identity and size. After a hook whose `effect` is [`HookEffect::Uses`], whatever is on the
-    /// drive is ssdrig's own to destroy, so the signatures now on the drive are saved in the
-    /// enrolment.
-    pub fn reopen_after_hook(&mut self, effect: HookEffect) -> Result<(), Halt> {
-        let drive = open_enrolled_drive(&self.enrolment)?;
-        if effect == HookEffect::Uses {
-            let found = find_signatures(&drive, Copies::All)?;
-            self.save_signatures(found).map_err(rig_failed)?;
-        } else {
-            // The signatures are not used here. The read only tests the drive, which does not count
-            // as back until it can be read.
-            find_signatures(&drive, Copies::First)?;
-        }
-        self.drive = Some(Box::new(drive));
-        Ok(())
-    }
-
-    /// Returns whether the drive is attached, and something else on the host is using it.
-    pub fn is_used_by_another(&self) -> bool {
-        let Ok(located) = self.enrolment.find_among(&AttachedDevice::all()) else { return false };
-        !users::other_users(&located.metadata, located.block.as_ref()).is_empty()
-    }
-
-    /// Returns why the kernel would refuse writes to the drive, or `None` if it would accept them.
-    pub fn write_obstacle(&self) -> Option<&'static str> {
-        if let Some(block) = &self.controls()?.block {
-            return block.write_obstacle();
-        }
-        // The kernel would cut a write short at the limit, and kill the process at the next one.
-        if let Some(limit_bytes) = getrlimit(Resource::Fsize).current
-            && limit_bytes < self.enrolment.facts.size_bytes
-        {
-            return Some("its file is larger than `ulimit -f` lets this process write");
-        }
-        None
-    }
-
-    /// Checks, during a run, that the kernel would still accept writes to the drive.
+    /// Checks, during a run, that the drive may still be written. The error names the drive.
     pub fn confirm_writable(&self) -> Result<(), String> {
-        let Some(obstacle) = self.write_obstacle() else { return Ok(()) };
-        Err(format!("drive {} can no longer be written: {obstacle}", self.enrolment.name))
+        match self {
+            Self::Writable(claim) => claim.confirm_writable(),
+            Self::Scratch(_) => Ok(()),
+            Self::ReadOnly(claim) => {
+                Err(format!("drive {} cannot be written: {}", claim.name, claim.explain_limit()))
+            }
+        }
     }
 
     /// Returns the byte ranges of a sparse file's first [`MAX_HOLES`] holes. A device has none.
     pub fn holes(&self) -> Vec<Range<u64>> {
-        let size_bytes = self.enrolment.facts.size_bytes;
-        let mut holes = Vec::new();
-        let mut offset = 0;
-        while holes.len() < MAX_HOLES {
-            let Ok(start) = seek(self.file(), SeekFrom::Hole(offset)) else { break };
-            // `SEEK_HOLE` treats the end of the file as a hole.
-            if start >= size_bytes {
-                break;
-            }
-            // `SEEK_DATA` fails if the hole reaches the end of the file.
-            let end = seek(self.file(), SeekFrom::Data(start)).unwrap_or(size_bytes);
-            holes.push(start..end);
-            offset = end;
-        }
-        holes
+        holes(self.file(), self.size_bytes()).take(MAX_HOLES).collect()
     }
 
     /// Starts watching, for one step, for the loss of the drive. `freed_blocks` says whether the
     /// step's TRIMs will free blocks of a file.
     pub fn watch(&self, freed_blocks: FreedBlocks) -> DriveWatch<'_> {
-        match freed_blocks {
-            FreedBlocks::Expected => DriveWatch::ignoring_allocation(self),
-            FreedBlocks::Unexpected => DriveWatch::new(self),
+        // Other programs may go on using a file that is only read, and so may free its blocks.
+        if freed_blocks == FreedBlocks::Expected || matches!(self, Self::ReadOnly(_)) {
+            DriveWatch::ignoring_allocation(self)
+        } else {
+            DriveWatch::new(self)
         }
     }
 }
 
-/// Finds the enrolled drive under whatever name it has now, and opens it exclusively.
-fn open_enrolled_drive(enrolment: &Enrolment) -> Result<ExclusiveDrive, Halt> {
-    let path = enrolment.identity.locate().map_err(refused)?;
-    let drive = ExclusiveDrive::open(&path)?;
-
-    // The path could have passed to another drive since it was looked up, so the identity that
-    // counts is the one that was read from the open descriptor.
-    if drive.identity != enrolment.identity {
-        return Err(refuse_changed_drive(enrolment, &drive, "is not the one that was enrolled"));
+impl Claim {
+    /// Returns why a plan that writes cannot run on the drive, if it cannot.
+    pub fn write_obstacle(&self) -> Option<&'static str> {
+        match self {
+            Self::Writable(claim) => claim.write_obstacle(),
+            Self::Scratch(_) => None,
+            Self::ReadOnly(_) => Some("it is enrolled read-only"),
+        }
     }
-    if drive.size_bytes != enrolment.facts.size_bytes {
-        let change = format!(
-            "has {} bytes, and had {} when it was enrolled",
-            drive.size_bytes, enrolment.facts.size_bytes
-        );
-        return Err(refuse_changed_drive(enrolment, &drive, &change));
+
+    pub fn enrolment(&self) -> &Enrolment {
+        self.enrolled().expect("a run takes only enrolled drives").0
     }
-    Ok(drive)
-}
-
-/// Reads the drive's signatures under a timeout, because a failing drive can hang a read.
-fn find_signatures(drive: &ExclusiveDrive, copies: Copies) -> Result<Vec<Signature>, Halt> {
-    let file = Arc::clone(&drive.controls.file);
-    let size_bytes = drive.size_bytes;
-    let found = timeout::run_drive_command(move || {
-        signatures::find(&file, size_bytes, copies).map_err(|error| error.to_string())
-    });
-    found.map_err(|why| refused(format!("{} cannot be read: {why}", drive.path.display())))
-}
-
-/// Returns the refusal of a drive that differs from its enrolment. `change` says how it differs,
-/// and follows the drive's path in the message.
-fn refuse_changed_drive(enrolment: &Enrolment, drive: &ExclusiveDrive, change: &str) -> Halt {
-    refused(format!(
-        "{} {change}; to overwrite it anyway, enroll it again: {}",
-        drive.path.display(),
-        enrolment.command_to_enroll_again(&drive.path)
-    ))
 }

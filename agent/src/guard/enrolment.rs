@@ -1,7 +1,19 @@
 //! An [`Enrolment`] is the user's permission for ssdrig to overwrite one drive. It is stored as
-//! `drives/NAME.toml` in the home (ssdrig's state folder).
+//! `drives/NAME.toml` in the home (ssdrig's state folder). A *read-only* enrolment permits only
+//! reading.
+//!
+//! # How a read-only enrolment is stored
+//!
+//! It has no key and no format version of its own, on purpose. The first release passes over a file
+//! that it cannot parse, so it would take the drive for one that is not enrolled, and enroll it for
+//! writing. The file therefore has format 1, with two marks that make that release stop:
+//!
+//! - The size has [`READ_ONLY_SIZE_MARK`] added. It matches no drive, so every run is refused.
+//! - The path starts with [`READ_ONLY_PATH_MARK`]. It matches no path, so the name cannot be
+//!   enrolled again. Any other name is refused because the identity is enrolled already.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,7 +29,7 @@ use super::identity::{AttachedDevice, Identity};
 use super::records::DriveRecords;
 use super::signatures::Signature;
 use super::{path_error, refused, users};
-use crate::hardware::DriveControls;
+use crate::hardware::DriveQueries;
 use crate::hardware::sysfs::BlockDevice;
 use crate::{files, timeout};
 
@@ -25,13 +37,20 @@ use crate::{files, timeout};
 /// other files, its [records](super::records).
 const FORMAT: u32 = 1;
 
+/// The bit that is set in the stored size of a read-only drive. No drive holds 4 EiB.
+const READ_ONLY_SIZE_MARK: u64 = 1 << 62;
+
+/// The text before the stored path of a read-only drive. A real path starts with `/`.
+const READ_ONLY_PATH_MARK: &str = "read-only:";
+
 pub(super) const ENROLMENT_EXTENSION: &str = "toml";
 
 /// The extension of an empty file beside each enrolment. A marker without its enrolment shows that
 /// the enrolment was lost, and not removed by `ssdrig unenroll`.
 pub(super) const ENROLMENT_MARKER_EXTENSION: &str = "enrolled";
 
-/// The user's permission for ssdrig to overwrite one drive. The field names are the file's keys.
+/// The user's permission for ssdrig to overwrite one drive, or only to read it. The field names are
+/// the file's keys.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Enrolment {
@@ -49,6 +68,9 @@ pub struct Enrolment {
     pub(super) facts: DriveFacts,
     /// The partition tables, file systems and volumes that the user agreed to lose.
     pub(super) signatures: Vec<Signature>,
+    /// Whether the drive may only be read. The [module](self) says how this is stored.
+    #[serde(skip)]
+    pub(super) is_read_only: bool,
     /// Why the drive is unavailable now. Only [`refresh`](Self::refresh) sets this.
     #[serde(skip)]
     outage: Option<Outage>,
@@ -74,8 +96,70 @@ impl Enrolment {
             identity: drive.identity.clone(),
             facts: drive.read_facts(),
             signatures,
+            is_read_only: false,
             outage: None,
         }
+    }
+
+    pub(super) fn new_read_only(
+        name: &str,
+        path: PathBuf,
+        identity: Identity,
+        facts: DriveFacts,
+    ) -> Self {
+        Self {
+            format: FORMAT,
+            name: name.to_owned(),
+            path,
+            link: None,
+            labels: BTreeMap::new(),
+            identity,
+            facts,
+            signatures: Vec::new(),
+            is_read_only: true,
+            outage: None,
+        }
+    }
+
+    /// Returns whether both enrolments allow the same things to be done to the same drive.
+    pub(super) fn is_same_permission(&self, other: &Self) -> bool {
+        self.identity == other.identity && self.is_read_only == other.is_read_only
+    }
+
+    /// Returns whether this enrolment has been removed or replaced since it was read.
+    pub(super) fn is_withdrawn(&self, records: &DriveRecords) -> bool {
+        let path = records.path(ENROLMENT_EXTENSION);
+        match Self::read(&path) {
+            Ok(stored) => !stored.is_same_permission(self),
+            // A file that is damaged or unreadable does not stop a run. One that is gone does.
+            Err(_) => matches!(path.try_exists(), Ok(false)),
+        }
+    }
+
+    /// Returns the enrolment as its file has it, with the marks of a read-only one.
+    fn with_read_only_marks(&self) -> Self {
+        let mut stored = self.clone();
+        if self.is_read_only {
+            stored.facts.size_bytes |= READ_ONLY_SIZE_MARK;
+            let mut path = OsString::from(READ_ONLY_PATH_MARK);
+            path.push(&self.path);
+            stored.path = path.into();
+        }
+        stored
+    }
+
+    /// Undoes [`with_read_only_marks`](Self::with_read_only_marks). Either mark is enough, so that
+    /// damage to one of them never makes the drive writable.
+    fn without_read_only_marks(mut self) -> Self {
+        if self.facts.size_bytes & READ_ONLY_SIZE_MARK != 0 {
+            self.facts.size_bytes &= !READ_ONLY_SIZE_MARK;
+            self.is_read_only = true;
+        }
+        if let Some(path) = self.path.to_string_lossy().strip_prefix(READ_ONLY_PATH_MARK) {
+            self.path = path.into();
+            self.is_read_only = true;
+        }
+        self
     }
 
     /// Reads the enrolment file at `path`. A file that is damaged, or of another format, is
@@ -114,7 +198,7 @@ impl Enrolment {
         if !name_matches_file || !enrolment.facts.sector_bytes.is_power_of_two() {
             return Err(damaged("it was renamed or edited"));
         }
-        Ok(enrolment)
+        Ok(enrolment.without_read_only_marks())
     }
 
     /// Writes the enrolment file durably, and then its marker. In the other order, a crash between
@@ -122,7 +206,8 @@ impl Enrolment {
     pub(super) fn save(&self, records: &DriveRecords) -> Result<(), String> {
         let path = records.path(ENROLMENT_EXTENSION);
         let failed = |error| path_error(&path, error);
-        let text = toml::to_string(self).map_err(|error| error.to_string())?;
+        let text =
+            toml::to_string(&self.with_read_only_marks()).map_err(|error| error.to_string())?;
         let _locked_file = files::write_atomically(&path, files::with_checksum(&text).as_bytes())
             .map_err(failed)?;
         files::write_atomically(&records.path(ENROLMENT_MARKER_EXTENSION), &[]).map_err(failed)?;
@@ -188,7 +273,13 @@ impl Enrolment {
     pub fn drive(&self, host: &str) -> Drive {
         let drive = self.facts.to_drive(host, &self.name, Some(&self.identity));
         let link = self.link.clone().unwrap_or(drive.link);
-        Drive { labels: self.labels.clone(), link, outage: self.outage.clone(), ..drive }
+        Drive {
+            labels: self.labels.clone(),
+            link,
+            is_read_only: self.is_read_only,
+            outage: self.outage.clone(),
+            ..drive
+        }
     }
 
     /// Reads the drive's health under a timeout. This does not need exclusive use of the drive,
@@ -203,7 +294,7 @@ impl Enrolment {
         let failed = |error| path_error(&path, error);
         let file = File::open(&path).map_err(failed)?;
         let block = self.confirm_identity(&path, &file.metadata().map_err(failed)?)?;
-        let health = DriveControls { file: file.into(), block }.health()?;
+        let health = DriveQueries { file: file.into(), block }.health()?;
 
         // smartctl opens the drive by its path, so the reading counts only if that path still leads
         // to this drive.

@@ -1,6 +1,6 @@
 //! [`Enrolments`] is the set of drives that ssdrig may overwrite on this machine. An *enrolment* is
-//! the user's permission to overwrite one drive. Each is a TOML file in the folder `drives` of the
-//! home (ssdrig's state folder).
+//! the user's permission to overwrite one drive, or only to read it. Each is a TOML file in the
+//! folder `drives` of the home (ssdrig's state folder).
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -10,25 +10,26 @@ use std::path::{Path, PathBuf};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::health::Health;
 use ssdrig_model::text::{Complaint, check_name};
-use ssdrig_model::units::MIB;
 
 use super::contents::DriveContents;
 use super::enrolment::{ENROLMENT_EXTENSION, ENROLMENT_MARKER_EXTENSION, Enrolment};
 use super::exclusive::ExclusiveDrive;
-use super::identity::AttachedDevice;
+use super::identity::{AttachedDevice, Identity};
+use super::read_claim::ReadClaim;
+use super::read_only::ReadOnlyDrive;
 use super::records::DriveRecords;
-use super::{Claim, path_error, refused, rig_failed, usage_error, users};
+use super::{
+    Claim, MIN_DRIVE_BYTES, WriteClaim, path_error, refused, rig_failed, usage_error, users,
+};
 use crate::files;
 use crate::hardware::sysfs::BlockDevice;
 use crate::hardware::{DriveControls, FileId};
 
-/// The size of the smallest drive that can be enrolled.
-const MIN_DRIVE_BYTES: u64 = MIB;
-
 /// The enrolled drives of one home. Nothing is cached: each method reads the files again.
 ///
 /// Enrolling takes two calls. [`examine`](Self::examine) opens the drive and reports what it holds,
-/// and once the user has agreed to lose that, [`add`](Self::add) saves the enrolment.
+/// and once the user has agreed to lose that, [`add`](Self::add) saves the enrolment. For a
+/// read-only enrolment, the first call is [`examine_read_only`](Self::examine_read_only).
 #[derive(Debug, Clone)]
 pub struct Enrolments {
     folder: PathBuf,
@@ -40,11 +41,13 @@ pub struct Candidate {
     /// The enrolment that [`Enrolments::add`] will save. The caller may set its labels, and the
     /// name of the shared link (such as a PCIe root port) that the drive is on.
     pub enrolment: Enrolment,
-    pub contents: DriveContents,
+    /// What the user would lose. It is `None` for a read-only enrolment, which risks nothing.
+    pub contents: Option<DriveContents>,
     /// Why the kernel would refuse writes to the drive, or `None` if it would accept them.
     pub write_obstacle: Option<&'static str>,
-    /// The drive stays open exclusively, so that nothing mounts it while the user decides.
-    _held_open: DriveControls,
+    /// A drive that is to be written stays open exclusively, so that nothing mounts it while the
+    /// user decides.
+    _held_open: Option<DriveControls>,
 }
 
 impl Enrolments {
@@ -113,8 +116,23 @@ impl Enrolments {
 
     /// Opens the drive of this `name` for a run, if it is still the enrolled drive and is free.
     pub(crate) fn claim(&self, name: &str) -> Result<Claim, Halt> {
-        Claim::take(self.get(name)?, self.records(name))
-            .map_err(|halt| refused(format!("drive {name} is refused: {halt}")))
+        let enrolment = self.get(name)?;
+        let claimed = if enrolment.is_read_only {
+            ReadClaim::take_enrolled(enrolment, self.records(name)).map(Claim::from)
+        } else {
+            self.claim_for_writing(enrolment).map(Claim::Writable)
+        };
+        claimed.map_err(|halt| refused(format!("drive {name} is refused: {halt}")))
+    }
+
+    fn claim_for_writing(&self, enrolment: Enrolment) -> Result<WriteClaim, Halt> {
+        // Enrolling makes the same check, but the first release knows a file only by its path, and
+        // may have enrolled another hard link to it.
+        if let Ok(located) = enrolment.find_among(&AttachedDevice::all()) {
+            self.refuse_if_read_only(&located.path)?;
+        }
+        let records = self.records(&enrolment.name);
+        WriteClaim::take(enrolment, records)
     }
 
     /// Reads the health of the drive of this `name`, even if a run holds the drive.
@@ -192,21 +210,13 @@ impl Enrolments {
     /// Checks that the drive at `path` can be enrolled as `name`, and finds out what it holds.
     /// Nothing is changed or saved.
     pub fn examine(&self, path: &Path, name: &str) -> Result<Candidate, Halt> {
+        // This comes first, so that a read-only drive is not even opened for writing.
+        self.refuse_if_read_only(path)?;
         self.check_name(name, path)?;
         let drive = ExclusiveDrive::open(path)?;
         let shown = drive.path.display();
 
-        // Runs find the drive by its identity, so the drive is refused now if another drive has the
-        // same identity.
-        drive.identity.locate().map_err(refused)?;
-
-        // A drive's lock file and quarantine record are named after the drive, so a drive with two
-        // names could be run while it is locked or quarantined.
-        for other in self.list_readable() {
-            if other.identity == drive.identity && other.name != name {
-                return Err(usage_error(format!("{shown} is enrolled already, as {}", other.name)));
-            }
-        }
+        self.check_identity(&drive.identity, &drive.path, name)?;
 
         // A read-only or zoned drive can be enrolled for plans that only read. A drive to which
         // Linux gives a size of 0 cannot even be read.
@@ -227,12 +237,49 @@ impl Enrolments {
         }
 
         let enrolment = Enrolment::new(name, &drive, contents.signatures.clone());
-        Ok(Candidate { enrolment, contents, write_obstacle, _held_open: drive.controls })
+        let contents = Some(contents);
+        Ok(Candidate { enrolment, contents, write_obstacle, _held_open: Some(drive.controls) })
+    }
+
+    /// Checks that the drive at `path` can be enrolled as `name`, for reading only. The drive may
+    /// be in use, and none of its data is read. Nothing is changed or saved.
+    pub fn examine_read_only(&self, path: &Path, name: &str) -> Result<Candidate, Halt> {
+        self.check_name(name, path)?;
+        let drive = ReadOnlyDrive::open(path)?;
+        let identity = drive.identity.clone();
+        let identity = identity.map_err(|why| refused(format!("{}: {why}", path.display())))?;
+        drive.check_size()?;
+
+        let facts = drive.facts.clone();
+        let enrolment = Enrolment::new_read_only(name, drive.path.clone(), identity, facts);
+        self.refuse_mixed_permissions(&enrolment)?;
+        self.check_identity(&enrolment.identity, &enrolment.path, name)?;
+        Ok(Candidate { enrolment, contents: None, write_obstacle: None, _held_open: None })
+    }
+
+    /// Checks that the drive at `path` is the only one with its `identity`, and is enrolled under no
+    /// other name than `name`.
+    fn check_identity(&self, identity: &Identity, path: &Path, name: &str) -> Result<(), Halt> {
+        // Runs find the drive by its identity, so the drive is refused now if another drive has the
+        // same identity.
+        identity.locate().map_err(refused)?;
+
+        // A drive's lock file and quarantine record are named after the drive, so a drive with two
+        // names could be run while it is locked or quarantined.
+        for other in self.list_readable() {
+            if other.identity == *identity && other.name != name {
+                let shown = path.display();
+                return Err(usage_error(format!("{shown} is enrolled already, as {}", other.name)));
+            }
+        }
+        Ok(())
     }
 
     /// Saves the candidate's enrolment. Enrolling the same drive again does not end its quarantine.
     pub fn add(&self, candidate: Candidate) -> Result<Enrolment, Halt> {
         let mut enrolment = candidate.enrolment;
+        // The check is made again, because the user may have taken a long time to decide.
+        self.refuse_mixed_permissions(&enrolment)?;
         let records = self.records(&enrolment.name);
         match Enrolment::read(&self.enrolment_path(&enrolment.name)) {
             // The old identity is kept, because the drive's history is stored under its fingerprint
@@ -302,11 +349,11 @@ impl Enrolments {
         Ok(())
     }
 
-    fn enrolment_path(&self, name: &str) -> PathBuf {
+    pub(super) fn enrolment_path(&self, name: &str) -> PathBuf {
         self.records(name).path(ENROLMENT_EXTENSION)
     }
 
-    fn records(&self, name: &str) -> DriveRecords {
+    pub(super) fn records(&self, name: &str) -> DriveRecords {
         DriveRecords { folder: self.folder.clone(), name: name.to_owned() }
     }
 

@@ -2,11 +2,10 @@
 //! descriptor. This is the first step both in enrolling a drive (permitting ssdrig to overwrite it)
 //! and in taking the drive for a run.
 
-use std::fs::{File, FileType, Metadata, TryLockError};
+use std::fs::{FileType, Metadata, TryLockError};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{self, OFlags, SeekFrom};
@@ -16,8 +15,8 @@ use super::facts::DriveFacts;
 use super::identity::Identity;
 use super::users::other_users;
 use super::{refused, usage_error};
-use crate::hardware::DriveControls;
 use crate::hardware::sysfs::BlockDevice;
+use crate::hardware::{DriveControls, WritableFile};
 
 /// How long to keep trying for a busy drive or lock file. udev, a run that has just ended, and a
 /// process that has just forked can each hold one for a moment.
@@ -83,11 +82,11 @@ impl ExclusiveDrive {
         let (identity, _) = Identity::from_metadata(&path, &metadata)
             .map_err(|why| refused(format!("{shown}: {why}")))?;
         let size_bytes =
-            fs::seek(&file, SeekFrom::End(0)).map_err(|errno| cannot_open(errno.into()))?;
+            fs::seek(&*file, SeekFrom::End(0)).map_err(|errno| cannot_open(errno.into()))?;
 
         // `O_DIRECT` is set after the open, so that a file system without it is still usable.
-        let is_direct = fs::fcntl_setfl(&file, OFlags::DIRECT).is_ok();
-        let controls = DriveControls { file: Arc::new(file), block };
+        let is_direct = fs::fcntl_setfl(&*file, OFlags::DIRECT).is_ok();
+        let controls = DriveControls { file, block };
         Ok(Self { controls, path, identity, size_bytes, is_direct, metadata })
     }
 
@@ -98,7 +97,7 @@ impl ExclusiveDrive {
 
 /// Opens `path` for writing and takes its `flock`, which keeps out other runs and udev's probes.
 /// Returns `None` if something else still holds the drive after [`LOCK_TIMEOUT`].
-fn open_and_lock(path: &Path, file_type: FileType) -> io::Result<Option<File>> {
+fn open_and_lock(path: &Path, file_type: FileType) -> io::Result<Option<WritableFile>> {
     // The path is canonical, so a symbolic link there would have been put in since it was checked.
     let mut flags = libc::O_NOFOLLOW;
     if file_type.is_block_device() {
@@ -109,7 +108,7 @@ fn open_and_lock(path: &Path, file_type: FileType) -> io::Result<Option<File>> {
 
     let deadline = Instant::now() + LOCK_TIMEOUT;
     while Instant::now() < deadline {
-        match File::options().read(true).write(true).custom_flags(flags).open(path) {
+        match WritableFile::open(path, flags) {
             Ok(file) => match file.try_lock() {
                 Ok(()) => return Ok(Some(file)),
                 Err(TryLockError::WouldBlock) => {}
@@ -129,10 +128,10 @@ fn open_and_lock(path: &Path, file_type: FileType) -> io::Result<Option<File>> {
 /// A successful open is not enough, because neither `O_EXCL` nor `flock` notices a loop device on
 /// top of the drive, or a process that opened it with a plain `open`.
 fn refuse_if_in_use(
-    file: Option<File>,
+    file: Option<WritableFile>,
     metadata: &Metadata,
     block: Option<&BlockDevice>,
-) -> Result<File, String> {
+) -> Result<WritableFile, String> {
     let mut users = other_users(metadata, block);
     if file.is_some() && !users.is_empty() {
         // A process that has just forked holds its parent's files for a moment.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use ssdrig_model::drive::{Drive, EraseMethod, EraseSupport, Medium, WriteCacheSupport};
 
 use super::identity::Identity;
-use crate::hardware::DriveControls;
 use crate::hardware::sysfs::{BlockDevice, KERNEL_SECTOR_BYTES};
+use crate::hardware::{DriveControls, DriveQueries, WritableFile};
 use crate::timeout;
 
 /// The sector size that is assumed where Linux reports none. Every file system accepts direct I/O
@@ -64,40 +64,42 @@ impl DriveFacts {
     pub fn from_open_drive(controls: &DriveControls, metadata: &Metadata, size_bytes: u64) -> Self {
         match &controls.block {
             Some(block) => {
-                Self { size_bytes, ..Self::from_sysfs(block) }.with_capabilities(controls)
+                Self { size_bytes, ..Self::from_sysfs(block) }.with_capabilities(controls.queries())
             }
-            None => Self::from_open_file(&controls.file, metadata, size_bytes),
+            None => Self::from_writable_file(&controls.file, metadata, size_bytes),
         }
     }
 
-    fn from_open_file(file: &File, metadata: &Metadata, size_bytes: u64) -> Self {
+    /// Returns the facts of a regular file that can be had without changing it.
+    pub fn from_file(file: &File, metadata: &Metadata, size_bytes: u64) -> Self {
         // A file's sector size is the alignment that its file system needs for direct I/O.
         let sector_bytes = match fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
             Ok(statx) if statx.stx_dio_offset_align >= 512 => statx.stx_dio_offset_align,
             _ => DEFAULT_SECTOR_BYTES,
         };
-
-        // A file is trimmed by punching holes. Punching one past the end of the file shows whether
-        // the file system can do that, and changes nothing.
-        let punch_hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let past_the_end = size_bytes.next_multiple_of(1 << 20);
-        let can_trim = fs::fallocate(file, punch_hole, past_the_end, 4096).is_ok();
-
         Self {
             model: "file".to_owned(),
             link: link_of_file(metadata),
             size_bytes,
             sector_bytes,
-            can_trim,
             ..Self::default()
         }
     }
 
+    /// Returns all the facts of a regular file that is open for writing.
+    pub fn from_writable_file(file: &WritableFile, metadata: &Metadata, size_bytes: u64) -> Self {
+        // A file is trimmed by punching holes. Punching one past the end of the file shows whether
+        // the file system can do that, and changes nothing.
+        let punch_hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let past_the_end = size_bytes.next_multiple_of(1 << 20);
+        let can_trim = fs::fallocate(&**file, punch_hole, past_the_end, 4096).is_ok();
+        Self { can_trim, ..Self::from_file(file, metadata, size_bytes) }
+    }
+
     /// Adds the drive's erase methods and write-cache support. Finding them out takes commands to
     /// the drive, which are sent under a timeout.
-    pub fn with_capabilities(self, controls: &DriveControls) -> Self {
-        let controls = controls.clone();
-        let query = move || Ok((controls.erase_support(), controls.write_cache_support()));
+    pub fn with_capabilities(self, queries: DriveQueries) -> Self {
+        let query = move || Ok((queries.erase_support(), queries.write_cache_support()));
         match timeout::run_drive_command(query) {
             Ok((EraseSupport { methods, obstacle }, cache)) => Self {
                 erase_methods: methods.iter().map(|method| method.name().to_owned()).collect(),
@@ -115,8 +117,8 @@ impl DriveFacts {
     }
 
     /// Describes the drive for inventories and reports. The fields that are not facts (`labels`,
-    /// `outage` and `setup`) are left empty. `identity` is `None` if `ssdrig scan` found the drive
-    /// and could not identify it.
+    /// `is_read_only`, `outage` and `setup`) are left empty. `identity` is `None` for a drive that
+    /// cannot be identified.
     pub fn to_drive(&self, host: &str, name: &str, identity: Option<&Identity>) -> Drive {
         let (medium, serial) = match identity {
             Some(Identity::Disk { serial, .. }) => (Medium::Device, serial.clone()),

@@ -150,7 +150,7 @@ impl DriveRecords {
     /// Locks the drive for this process until the returned file is closed, or says who has it.
     /// Unlike the lock on the device itself, this lock lasts while the device is closed for a hook
     /// (an external program that a plan runs).
-    pub(super) fn lock(&self) -> Result<File, String> {
+    fn lock(&self) -> Result<File, String> {
         let path = self.path(LOCK_EXTENSION);
         let failed = |error| path_error(&path, error);
 
@@ -169,6 +169,21 @@ impl DriveRecords {
             None => "another run".to_owned(),
         };
         Err(format!("it is in use: {holder} has it"))
+    }
+
+    /// Locks the drive for a run, as [`lock`](Self::lock) does, and fails if it is quarantined. A
+    /// quarantined drive must not even be opened: it may be hung, or still erasing.
+    pub(super) fn lock_unless_quarantined(&self) -> Result<File, String> {
+        // The lock is taken before the quarantine record is read, because another run that holds
+        // the lock can still change that record. That run may yet quarantine the drive, or remove
+        // the temporary quarantine of its erase.
+        let lock = self.lock()?;
+        let Some(Quarantine { reason, .. }) = self.quarantine() else { return Ok(lock) };
+        Err(format!(
+            "it is quarantined: {reason}. When you have dealt with that, run `ssdrig release {}` \
+             on its machine",
+            self.name
+        ))
     }
 
     /// Returns the id of the process that has the drive locked, if one has.

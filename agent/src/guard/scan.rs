@@ -10,7 +10,7 @@ use super::facts::DriveFacts;
 use super::identity::{AttachedDevice, Identity};
 use super::users::other_users;
 use super::{Enrolment, Enrolments};
-use crate::hardware::DriveControls;
+use crate::hardware::DriveQueries;
 use crate::hardware::sysfs::{BlockDevice, Bus};
 
 /// One drive that a scan found.
@@ -62,8 +62,8 @@ fn scan_drive(
     let enrolment =
         enrolments.iter().find(|enrolment| identity.as_ref() == Ok(&enrolment.identity));
     if let Some(enrolment) = enrolment {
-        let Drive { name, labels, link, outage, .. } = enrolment.drive(host);
-        drive = Drive { name, labels, link, outage, ..drive };
+        let Drive { name, labels, link, is_read_only, outage, .. } = enrolment.drive(host);
+        drive = Drive { name, labels, link, is_read_only, outage, ..drive };
     }
 
     let write_obstacle = block.write_obstacle();
@@ -104,5 +104,5 @@ fn read_facts(block: &BlockDevice) -> DriveFacts {
     if file.try_lock_shared().is_err() {
         return facts.with_unknown_capabilities("it is in a run, and was not queried".to_owned());
     }
-    facts.with_capabilities(&DriveControls { file: Arc::new(file), block: Some(block.clone()) })
+    facts.with_capabilities(DriveQueries { file: Arc::new(file), block: Some(block.clone()) })
 }

@@ -35,6 +35,11 @@ impl TestHome {
         self.enrolments.examine(&self.path, name)
     }
 
+    fn enroll_read_only(&self) {
+        let candidate = self.enrolments.examine_read_only(&self.path, "disk").unwrap();
+        self.enrolments.add(candidate).unwrap();
+    }
+
     fn enroll(&self) {
         self.enrolments.add(self.examine("disk").unwrap()).unwrap();
     }
@@ -135,10 +140,10 @@ fn a_short_pattern_that_repeats_a_weak_magic_number_is_not_a_signature() {
 fn one_byte_far_into_a_sparse_file_counts_as_data() {
     let home = TestHome::new();
     home.open_directly().set_len(1 << 36).unwrap();
-    assert!(!home.examine("disk").unwrap().contents.holds_data);
+    assert!(!home.examine("disk").unwrap().contents.unwrap().holds_data);
     home.open_directly().write_all_at(&[0; 4096], 12_340_000_000).unwrap();
     home.open_directly().write_all_at(b"x", 12_345_678_901).unwrap();
-    assert!(home.examine("disk").unwrap().contents.holds_data);
+    assert!(home.examine("disk").unwrap().contents.unwrap().holds_data);
 }
 
 #[test]
@@ -161,7 +166,7 @@ fn a_name_does_not_pass_to_another_drive_during_a_run() {
 
     // If the name is made to point at the other drive anyway, the run notices.
     candidate.enrolment.name = "disk".into();
-    candidate.enrolment.save(&claim.records).unwrap();
+    candidate.enrolment.save(claim.records().unwrap()).unwrap();
     assert!(claim.is_unenrolled());
 }
 
@@ -194,4 +199,72 @@ fn a_watch_notices_a_file_that_was_truncated_and_grew_back_or_was_deleted() {
     assert!(watch.check().unwrap_err().contains("truncated"));
     fs::remove_file(&home.path).unwrap();
     assert!(claim.watch(FreedBlocks::Unexpected).check().unwrap_err().contains("deleted"));
+}
+
+#[test]
+fn a_read_only_claim_has_a_descriptor_that_cannot_write_and_gives_out_no_other() {
+    let home = TestHome::new();
+    home.enroll_read_only();
+    let by_name = home.enrolments.claim("disk").unwrap();
+    assert_cannot_write(&by_name);
+    drop(by_name);
+
+    // A path is only read, even if it is enrolled for writing.
+    let writable = TestHome::enrolled();
+    assert_cannot_write(&writable.enrolments.claim_path(&writable.path).unwrap());
+}
+
+fn assert_cannot_write(claim: &Claim) {
+    let watch = claim.watch(FreedBlocks::Unexpected);
+    assert!(watch.writable_file().is_none());
+    let error = watch.file().write_at(&[1; 4096], 0).unwrap_err();
+    assert_eq!(error.raw_os_error(), Some(libc::EBADF));
+    assert!(claim.confirm_writable().is_err());
+}
+
+#[test]
+fn either_mark_keeps_an_enrolment_read_only() {
+    let home = TestHome::new();
+    home.enroll_read_only();
+    let path = home.folder.path().join("drives/disk.toml");
+    let stored = fs::read_to_string(&path).unwrap();
+    let (_checksum, text) = stored.split_once('\n').unwrap();
+
+    // The second mark is 1 MiB plus 2^62.
+    for (mark, unmarked) in [("read-only:", ""), ("4611686018428436480", "1048576")] {
+        assert!(text.contains(mark), "{text}");
+        fs::write(&path, text.replace(mark, unmarked)).unwrap();
+        let enrolment = home.enrolments.get("disk").unwrap();
+        assert!(enrolment.is_read_only);
+        assert_eq!(enrolment.path, home.path.canonicalize().unwrap());
+        assert_eq!(enrolment.facts.size_bytes, 1 << 20);
+    }
+}
+
+#[test]
+fn a_drive_that_became_read_only_while_the_user_decided_is_not_enrolled_for_writing() {
+    let home = TestHome::new();
+    let writable = home.examine("other").unwrap();
+    home.enroll_read_only();
+    assert!(home.enrolments.add(writable).unwrap_err().reason.contains("enrolled read-only"));
+}
+
+#[test]
+fn a_file_that_is_only_read_may_grow_but_not_shrink() {
+    let home = TestHome::new();
+    let claim = home.enrolments.claim_path(&home.path).unwrap();
+    home.open_directly().set_len(2 << 20).unwrap();
+    assert_eq!(claim.confirm_identity(), Ok(()));
+    home.open_directly().set_len(4096).unwrap();
+    assert!(claim.confirm_identity().unwrap_err().contains("to 4096 bytes"));
+}
+
+#[test]
+fn a_name_that_is_made_from_a_path_is_valid_and_is_no_enrolled_drives() {
+    let home = TestHome::enrolled();
+    let name = |path: &str| home.enrolments.unused_name(path.as_ref());
+    assert_eq!(name("/dev/nvme0n1"), "nvme0n1");
+    assert_eq!(name("/mnt/.my <b>files"), "my--b-files");
+    assert_eq!(name("/mnt/disk"), "disk-2");
+    assert_eq!(name("/"), "bench");
 }

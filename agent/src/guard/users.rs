@@ -202,7 +202,7 @@ impl Mount {
 }
 
 /// Returns the block device behind a loop device, if it is backed by a device and not by a file.
-fn backing_device(block: &BlockDevice) -> Option<BlockDevice> {
+pub(super) fn backing_device(block: &BlockDevice) -> Option<BlockDevice> {
     let metadata = block.backing_file()?.metadata().ok()?;
     if !metadata.file_type().is_block_device() {
         return None;

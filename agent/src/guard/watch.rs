@@ -8,9 +8,10 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use rustix::fs::{SeekFrom, StatVfsMountFlags, fstatfs, seek, statvfs};
+use rustix::fs::{SeekFrom, StatVfsMountFlags, fstatfs, fstatvfs, seek, statvfs};
 
 use super::Claim;
+use crate::hardware::WritableFile;
 
 /// The `f_type` that `statfs` gives for ZFS.
 const ZFS_SUPER_MAGIC: u64 = 0x2fc1_2fc1;
@@ -30,8 +31,8 @@ pub(crate) enum FreedBlocks {
     Unexpected,
 }
 
-/// The engine's access for one step to a drive that the run has exclusive use of: the descriptor to
-/// do I/O on, and a [`check`](Self::check) to poll for the loss of the drive.
+/// The engine's access for one step to a drive that the run has claimed: the descriptor to do I/O
+/// on, and a [`check`](Self::check) to poll for the loss of the drive.
 #[derive(Debug)]
 pub(crate) struct DriveWatch<'a> {
     claim: &'a Claim,
@@ -64,6 +65,11 @@ impl<'a> DriveWatch<'a> {
         self.claim.file()
     }
 
+    /// Returns the descriptor for writes, TRIMs and flushes, or `None` for a read-only drive.
+    pub fn writable_file(&self) -> Option<&WritableFile> {
+        self.claim.writable_file()
+    }
+
     /// Returns the condition on the host, such as a full file system, that explains a write that
     /// has just failed. Returns `None` if there is no such condition.
     pub fn write_obstacle(&self) -> Option<String> {
@@ -73,14 +79,11 @@ impl<'a> DriveWatch<'a> {
 
         // A loop device turns most errors of its backing file into a plain EIO, so the state of the
         // file system is checked directly.
-        let path = match self.claim.block_device() {
-            Some(block) => block.backing_file()?,
-            None => self.claim.path().to_owned(),
+        let file_system = match self.claim.block_device() {
+            Some(block) => statvfs(block.backing_file().filter(|path| path.is_file())?),
+            None => fstatvfs(self.file()),
         };
-        let file_system = statvfs(&path).ok()?;
-        if !path.is_file() {
-            return None;
-        }
+        let file_system = file_system.ok()?;
         if file_system.f_flag.contains(StatVfsMountFlags::RDONLY) {
             return Some("the file system under the drive is read-only".to_owned());
         }
@@ -97,13 +100,16 @@ impl<'a> DriveWatch<'a> {
     /// Fails if the drive has been pulled or resized, or its file has been deleted or truncated.
     pub fn check(&mut self) -> Result<(), String> {
         let size_bytes = seek(self.file(), SeekFrom::End(0)).map_err(|error| error.to_string())?;
-        let enrolled_bytes = self.claim.enrolment().facts.size_bytes;
-        if size_bytes != enrolled_bytes {
-            return Err(format!("its size went from {enrolled_bytes} to {size_bytes} bytes"));
+        let claimed_bytes = self.claim.size_bytes();
+        // Other programs may go on using a drive that is only read, and so may make it grow.
+        let may_grow = matches!(self.claim, Claim::ReadOnly(_));
+        if size_bytes < claimed_bytes || (size_bytes > claimed_bytes && !may_grow) {
+            return Err(format!("its size went from {claimed_bytes} to {size_bytes} bytes"));
         }
 
         let metadata = self.file().metadata().map_err(|error| error.to_string())?;
-        if metadata.is_file() && metadata.nlink() == 0 {
+        let had_a_name = metadata.is_file() && !matches!(self.claim, Claim::Scratch(_));
+        if had_a_name && metadata.nlink() == 0 {
             return Err("its file was deleted or replaced".to_owned());
         }
 

@@ -165,7 +165,7 @@ impl PreparedErase {
         controls: &DriveControls,
         progress: &EraseProgress,
     ) -> Result<(), EraseError> {
-        self.perform_through(&*controls.file, &controls.file, progress)
+        self.perform_through(&**controls.file, &controls.file, progress)
     }
 
     /// Does the work of [`perform`](Self::perform). Commands go to `passthrough` and the marks go

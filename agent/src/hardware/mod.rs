@@ -1,8 +1,11 @@
 //! Everything that ssdrig asks of the hardware other than reading and writing: a drive's
 //! capabilities, health, write cache and erase, its attributes in sysfs, and the host's CPU use.
 //!
-//! [`DriveControls`] is the entry point for commands. It chooses among the [`nvme`], [`ata`] and
-//! [`scsi`] modules by the drive's bus, and those send their commands through [`passthrough`].
+//! There are two entry points for commands. [`DriveQueries`] has those that change nothing, and
+//! takes any descriptor. [`DriveControls`] has those that change the drive, and needs a
+//! [`WritableFile`]. The kernel does not draw that line: root can format a drive through a
+//! read-only descriptor. Both choose among the [`nvme`], [`ata`] and [`scsi`] modules by the drive's
+//! bus, and those send their commands through [`passthrough`], which is private to this module.
 //!
 //! Any command may block for ever if the drive hangs, so callers send it from a thread that they
 //! can abandon after a timeout. Errors are worded to fit inside a longer message that names the
@@ -14,6 +17,7 @@ mod erase;
 #[cfg(test)]
 mod fake_drive;
 mod loop_device;
+pub(crate) mod memory;
 mod nvme;
 mod passthrough;
 mod scsi;
@@ -21,6 +25,7 @@ pub(crate) mod smartctl;
 pub(crate) mod sysfs;
 #[cfg(test)]
 mod tests;
+mod writable_file;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -30,22 +35,31 @@ pub(crate) use erase::{EraseError, EraseProgress, PreparedErase};
 pub(crate) use loop_device::FileId;
 use ssdrig_model::drive::{EraseMethod, EraseSupport, WriteCacheSupport};
 use ssdrig_model::health::Health;
+pub(crate) use writable_file::WritableFile;
 
 use self::ata::AtaDrive;
 use self::nvme::NvmeDrive;
 use self::sysfs::{BlockDevice, Bus};
 
-/// A handle for sending commands to an open drive. Commands go through the descriptor and not the
+/// A handle for asking an open drive about itself. Commands go through the descriptor and not the
 /// drive's name, so they cannot reach another drive. Only smartctl, which just reads, is given the
 /// drive's path.
 #[derive(Debug, Clone)]
-pub(crate) struct DriveControls {
+pub(crate) struct DriveQueries {
     pub file: Arc<File>,
     /// The drive's entry in sysfs, or `None` if the drive is a regular file.
     pub block: Option<BlockDevice>,
 }
 
-impl DriveControls {
+/// A handle for the commands that change a drive, which must be open for writing.
+#[derive(Debug, Clone)]
+pub(crate) struct DriveControls {
+    pub file: WritableFile,
+    /// The drive's entry in sysfs, or `None` if the drive is a regular file.
+    pub block: Option<BlockDevice>,
+}
+
+impl DriveQueries {
     fn bus(&self) -> Option<Bus> {
         self.block.as_ref()?.bus()
     }
@@ -70,23 +84,6 @@ impl DriveControls {
             _ => Ok(EraseSupport::default()),
         };
         support.unwrap_or_else(|why| EraseSupport { methods: Vec::new(), obstacle: Some(why) })
-    }
-
-    /// Checks that the drive can be erased by `method` now, and works out a deadline. Nothing on
-    /// the drive is changed. The [`erase`] module says what the caller must do next.
-    pub fn prepare_erase(&self, method: EraseMethod) -> Result<PreparedErase, String> {
-        // The drive is asked again, because since the run began its ATA security may have been
-        // frozen, or it may have been given another NVMe namespace.
-        let EraseSupport { methods, obstacle } = self.erase_support();
-        if !methods.contains(&method) {
-            return Err(obstacle.unwrap_or_else(|| format!("it has no {}", method.name())));
-        }
-        let estimate = match method {
-            EraseMethod::Format => None,
-            EraseMethod::Sanitize => self.nvme()?.sanitize_estimate()?,
-            EraseMethod::SecureErase => self.ata().erase_estimate()?,
-        };
-        Ok(PreparedErase::new(method, estimate))
     }
 
     /// Returns whether the drive has a volatile write cache that ssdrig can switch.
@@ -123,19 +120,51 @@ impl DriveControls {
         }
     }
 
+    /// Reads the drive's health: from the log page of an NVMe drive, and otherwise with smartctl.
+    pub fn health(&self) -> Result<Health, String> {
+        match (&self.block, self.bus()) {
+            (None, _) | (_, Some(Bus::Loop)) => Err("a file has no health".to_owned()),
+            (_, Some(Bus::Nvme)) => self.nvme()?.health(),
+            (Some(block), _) => smartctl::read_health(&block.dev_path()),
+        }
+    }
+}
+
+impl DriveControls {
+    pub fn queries(&self) -> DriveQueries {
+        DriveQueries { file: Arc::clone(&self.file), block: self.block.clone() }
+    }
+
+    /// Checks that the drive can be erased by `method` now, and works out a deadline. Nothing on
+    /// the drive is changed. The [`erase`] module says what the caller must do next.
+    pub fn prepare_erase(&self, method: EraseMethod) -> Result<PreparedErase, String> {
+        // The drive is asked again, because since the run began its ATA security may have been
+        // frozen, or it may have been given another NVMe namespace.
+        let EraseSupport { methods, obstacle } = self.queries().erase_support();
+        if !methods.contains(&method) {
+            return Err(obstacle.unwrap_or_else(|| format!("it has no {}", method.name())));
+        }
+        let estimate = match method {
+            EraseMethod::Format => None,
+            EraseMethod::Sanitize => self.queries().nvme()?.sanitize_estimate()?,
+            EraseMethod::SecureErase => self.queries().ata().erase_estimate()?,
+        };
+        Ok(PreparedErase::new(method, estimate))
+    }
+
     /// Turns the volatile write cache on or off, and checks that the drive obeyed. The drive is not
     /// asked to save the setting, so a power cycle undoes it.
     pub fn set_write_cache(&self, on: bool) -> Result<(), String> {
-        if self.is_write_cache_on() == Some(on) {
+        if self.queries().is_write_cache_on() == Some(on) {
             return Ok(());
         }
         match &self.block {
             Some(block) if block.cache_type_path().is_some() => {
                 self.set_scsi_write_cache(block, on)?;
             }
-            _ => self.nvme()?.set_write_cache(on)?,
+            _ => self.queries().nvme()?.set_write_cache(on)?,
         }
-        if self.is_write_cache_on() != Some(on) {
+        if self.queries().is_write_cache_on() != Some(on) {
             return Err("it ignored the command".to_owned());
         }
         Ok(())
@@ -150,17 +179,8 @@ impl DriveControls {
         // write to it cannot leave the drive and the kernel in disagreement.
         let rescan_path = block.folder.join("device/rescan");
         let mut rescan = File::options().write(true).open(rescan_path).map_err(cannot_rescan)?;
-        scsi::set_write_cache(&*self.file, on)?;
+        scsi::set_write_cache(&**self.file, on)?;
         rescan.write_all(b"1").map_err(cannot_rescan)
-    }
-
-    /// Reads the drive's health: from the log page of an NVMe drive, and otherwise with smartctl.
-    pub fn health(&self) -> Result<Health, String> {
-        match (&self.block, self.bus()) {
-            (None, _) | (_, Some(Bus::Loop)) => Err("a file has no health".to_owned()),
-            (_, Some(Bus::Nvme)) => self.nvme()?.health(),
-            (Some(block), _) => smartctl::read_health(&block.dev_path()),
-        }
     }
 }
 

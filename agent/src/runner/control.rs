@@ -1,11 +1,13 @@
-//! Defines [`DriveControl`], the one trait behind which real and simulated drives offer all that a
-//! step needs besides I/O: erase, health, the write cache, power, and the safety checks.
+//! Defines the two traits behind which real and simulated drives offer all that a step needs besides
+//! I/O. Every drive has [`DriveControl`], which changes nothing on the drive. Only a drive that may
+//! be destroyed has [`WriteControl`], with its erase, write cache and hooks. A new command that does
+//! anything to a drive, such as a self-test or a power cut, belongs in the second.
 
 use std::process::Command;
 use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
-use ssdrig_model::event::Halt;
+use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::health::Health;
 
 use crate::config::{CommandTemplate, HookEffect};
@@ -28,15 +30,12 @@ pub(super) trait DriveControl {
     /// drive's I/O.
     fn now(&self) -> Duration;
 
-    // Erasing.
+    /// Returns the commands that change the drive, or refuses if the drive has none because it is
+    /// not enrolled for writing.
+    fn write_control(&self) -> Result<&dyn WriteControl, Halt>;
 
-    /// Checks that the drive can be erased by `method` now, and changes nothing. `timeout`
-    /// replaces the default deadline. An error is a refusal, which is no fault of the drive.
-    fn prepare_erase(
-        &self,
-        method: EraseMethod,
-        timeout: Option<Duration>,
-    ) -> Result<EraseRoute, String>;
+    /// Does the same as [`write_control`](Self::write_control), mutably.
+    fn write_control_mut(&mut self) -> Result<&mut dyn WriteControl, Halt>;
 
     // Health.
 
@@ -51,29 +50,6 @@ pub(super) trait DriveControl {
     /// `None` if the drive's health is not to be polled.
     fn health_poller(&self) -> Option<HealthPoller>;
 
-    // The write cache.
-
-    /// Returns whether the volatile write cache is on, or `None` if the drive does not say.
-    fn write_cache(&self) -> Option<bool>;
-
-    /// Turns the volatile write cache on or off, until the next power cycle.
-    fn set_write_cache(&self, on: bool) -> Result<(), String>;
-
-    // Power and hooks. The operator's own programs meter a drive's power, and cycle it.
-
-    /// Builds the command line that runs one of the operator's programs for this drive.
-    fn command(&self, template: &CommandTemplate) -> Result<Command, String>;
-
-    /// Closes the drive, so that a hook (an external program that a plan runs) can use it or cut
-    /// its power. No other run can take the drive meanwhile.
-    fn close(&mut self);
-
-    /// Tries once to open the drive again, after a hook that had this `effect`.
-    fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt>;
-
-    /// Returns whether the drive is attached, but something else on the host has taken it.
-    fn is_used_by_another(&self) -> bool;
-
     // The safety checks.
 
     /// Proves again that the open drive is the one that the user enrolled (permitted ssdrig to
@@ -86,17 +62,13 @@ pub(super) trait DriveControl {
     /// Returns whether the drive has been unenrolled since the run took it.
     fn is_unenrolled(&self) -> bool;
 
-    /// Refuses the drive if it holds a signature (the mark of a partition table, file system or
-    /// volume) that the user has not agreed to lose.
-    fn refuse_new_signatures(&self) -> Result<(), Halt>;
-
     /// Removes from the drive's enrolment the signatures that a step has overwritten.
     fn forget_overwritten_signatures(&mut self);
 
     // Records that outlive a crash. A record is durable by the time its setter returns.
 
     /// Returns whether a quarantine would have any effect. A quarantine only keeps later runs off
-    /// the drive, and a simulated drive has no later runs.
+    /// an enrolled drive.
     fn can_be_quarantined(&self) -> bool;
 
     /// Quarantines the drive, or with `None` lifts its quarantine.
@@ -104,12 +76,60 @@ pub(super) trait DriveControl {
 
     /// Returns whether an erase was begun and not seen to end, so that it may still be running.
     fn has_unfinished_erase(&self) -> bool;
+}
+
+/// The commands that change a drive, and the external programs that could. Only a drive that is
+/// enrolled for writing implements this trait, and a simulated one. The rules of [`DriveControl`]
+/// apply here too.
+pub(super) trait WriteControl {
+    // Erasing.
+
+    /// Checks that the drive can be erased by `method` now, and changes nothing. `timeout`
+    /// replaces the default deadline. An error is a refusal, which is no fault of the drive.
+    fn prepare_erase(
+        &self,
+        method: EraseMethod,
+        timeout: Option<Duration>,
+    ) -> Result<EraseRoute, String>;
+
+    // The write cache.
+
+    /// Returns whether the volatile write cache is on, or `None` if the drive does not say.
+    fn write_cache(&self) -> Option<bool>;
+
+    /// Turns the volatile write cache on or off, until the next power cycle.
+    fn set_write_cache(&self, on: bool) -> Result<(), String>;
 
     /// Returns the write cache setting that is on record to be restored, if there is one.
     fn original_write_cache(&self) -> Result<Option<bool>, String>;
 
     /// Records the write cache setting to be restored, or with `None` deletes the record.
     fn record_original_write_cache(&self, was_on: Option<bool>) -> Result<(), String>;
+
+    // Power and hooks. The operator's own programs meter a drive's power, and cycle it.
+
+    /// Builds the command line that runs one of the operator's programs for this drive of `host`.
+    fn command(&self, template: &CommandTemplate, host: &str) -> Result<Command, String>;
+
+    /// Closes the drive, so that a hook (an external program that a plan runs) can use it or cut
+    /// its power. No other run can take the drive meanwhile.
+    fn close(&mut self);
+
+    /// Tries once to open the drive again, after a hook that had this `effect`.
+    fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt>;
+
+    /// Returns whether the drive is attached, but something else on the host has taken it.
+    fn is_used_by_another(&self) -> bool;
+
+    /// Refuses the drive if it holds a signature (the mark of a partition table, file system or
+    /// volume) that the user has not agreed to lose.
+    fn refuse_new_signatures(&self) -> Result<(), Halt>;
+}
+
+/// Returns the refusal of a [`WriteControl`] for the drive called `name`. The checks before a run
+/// refuse every plan that would need one, so this is only a second line of defence.
+pub(super) fn no_write_control(name: &str) -> Halt {
+    Halt::new(Outcome::Refused, format!("drive {name} is not enrolled for writing"))
 }
 
 /// A function that reads one drive's health, from any thread.

@@ -50,7 +50,8 @@ pub(super) fn erase_drive(
     timeout: Option<Duration>,
     on_progress: impl FnMut(f64) -> Option<Halt>,
 ) -> Result<EraseOutcome, JobEnd> {
-    let command = match drive.prepare_erase(method, timeout) {
+    let write_control = drive.write_control().map_err(JobEnd::Stopped)?;
+    let command = match write_control.prepare_erase(method, timeout) {
         Ok(EraseRoute::Command(command)) => command,
         Ok(EraseRoute::ByEngine) => return Ok(EraseOutcome::LeftToEngine),
         Err(refusal) => return Ok(EraseOutcome::Refused(refusal)),

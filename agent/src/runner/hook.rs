@@ -10,7 +10,7 @@ use ssdrig_model::note::Note;
 
 use super::PartContext;
 use super::bay::{BayRunner, StepContext};
-use super::control::DriveControl;
+use super::control::{DriveControl, WriteControl};
 use super::timer::StepTimer;
 use super::volume::MemberError;
 use crate::config::{Hook, HookEffect};
@@ -79,12 +79,13 @@ impl<D: DriveControl> HookCall<'_, D> {
     /// Runs the hook's program and gets the drive back. Returns the hook's score, if it has one.
     fn run(mut self) -> Result<Option<Score>, JobEnd> {
         let hook = self.hook;
-        let mut command = self.drive().command(&hook.command).map_err(|why| self.failed(&why))?;
+        let command = self.drive()?.command(&hook.command, &self.bay.progress.drive.host);
+        let mut command = command.map_err(|why| self.failed(&why))?;
         command.env("SSDRIG_RUN", self.part.header.id.to_string());
         program::kill_when_this_thread_dies(&mut command);
 
         if hook.effect != HookEffect::None {
-            self.drive_mut().close();
+            self.drive_mut().map_err(JobEnd::Stopped)?.close();
         }
         let output = program::run(command, hook.timeout, || self.keep_waiting());
         let output = output.and_then(ProgramOutput::require_success);
@@ -109,7 +110,7 @@ impl<D: DriveControl> HookCall<'_, D> {
         // While the drive was away, anything could have been put on it, so it is checked for a new
         // file system, volume or partition table.
         if hook.effect == HookEffect::PowerCycle {
-            self.drive().refuse_new_signatures().map_err(JobEnd::Stopped)?;
+            self.drive()?.refuse_new_signatures().map_err(JobEnd::Stopped)?;
         }
 
         let Some(unit) = &hook.score else { return Ok(None) };
@@ -126,7 +127,7 @@ impl<D: DriveControl> HookCall<'_, D> {
 
         let stopwatch = Stopwatch::start();
         loop {
-            let reopened = self.drive_mut().reopen(effect);
+            let reopened = self.drive_mut()?.reopen(effect);
             if reopened.is_ok() || stopwatch.elapsed() >= timeout || !self.keep_waiting() {
                 return reopened;
             }
@@ -140,7 +141,7 @@ impl<D: DriveControl> HookCall<'_, D> {
             return self.failed(&format!("did not give the drive back: {why}"));
         }
         // The drive came back, and the host mounted it or gave it to something else.
-        if self.drive().is_used_by_another() {
+        if self.drive().is_ok_and(|drive| drive.is_used_by_another()) {
             return self.failed(&format!("left the drive in use: {why}"));
         }
         let cause = format!("it did not come back after hook `{}`: {why}", self.name);
@@ -159,11 +160,11 @@ impl<D: DriveControl> HookCall<'_, D> {
         JobEnd::Stopped(Halt::new(Outcome::RigFailed, format!("hook `{}` {why}", self.name)))
     }
 
-    fn drive(&self) -> &D {
-        &self.bay.drives.working()[self.member].control
+    fn drive(&self) -> Result<&dyn WriteControl, JobEnd> {
+        self.bay.drives.working()[self.member].control.write_control().map_err(JobEnd::Stopped)
     }
 
-    fn drive_mut(&mut self) -> &mut D {
-        &mut self.bay.drives.working_mut()[self.member].control
+    fn drive_mut(&mut self) -> Result<&mut dyn WriteControl, Halt> {
+        self.bay.drives.working_mut()[self.member].control.write_control_mut()
     }
 }

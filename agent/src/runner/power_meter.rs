@@ -62,7 +62,7 @@ impl<'scope> MeterThreads<'scope> {
             step_is_running.push(sender);
             threads.push(scope.spawn(move || {
                 ticket.wait();
-                mean_watts(meter, &drive.control, warmup, &step_end)
+                mean_watts(meter, &drive.control, &bay.progress.drive.host, warmup, &step_end)
             }));
         }
         Some(Self { meter_name, step_is_running, threads })
@@ -101,9 +101,11 @@ impl MeteredPower {
 fn mean_watts(
     meter: &Meter,
     drive: &impl DriveControl,
+    host: &str,
     warmup: Duration,
     step_end: &Receiver<()>,
 ) -> Result<f64, String> {
+    let drive = drive.write_control().map_err(|halt| format!("cannot be run: {halt}"))?;
     let is_step_running = || step_end.try_recv() == Err(TryRecvError::Empty);
     let mut sum_watts = 0.0;
     let mut reading_count = 0_u64;
@@ -116,7 +118,8 @@ fn mean_watts(
         }
         next_reading = Instant::now() + meter.interval;
 
-        let output = program::run(drive.command(&meter.command)?, meter.timeout, is_step_running);
+        let output =
+            program::run(drive.command(&meter.command, host)?, meter.timeout, is_step_running);
         if !is_step_running() {
             break;
         }

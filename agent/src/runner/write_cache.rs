@@ -27,12 +27,17 @@ impl WriteCacheState {
     /// write.
     pub fn try_settings(drive: &impl DriveControl, tasks: &[Task]) -> Result<Self, Halt> {
         let name = drive.name();
-        let recorded = drive
+        // A drive that is not enrolled for writing is left as it is, even if an earlier run changed
+        // its cache.
+        let Ok(control) = drive.write_control() else {
+            return Ok(Self { original: None, is_recorded: false });
+        };
+        let recorded = control
             .original_write_cache()
             .map_err(|why| Halt::new(Outcome::Refused, format!("drive {name}: {why}")))?;
         // A record means that an earlier run left the cache changed, so the drive's present
         // setting is not its original one.
-        let original = recorded.or_else(|| drive.write_cache());
+        let original = recorded.or_else(|| control.write_cache());
         let mut state = Self { original, is_recorded: recorded.is_some() };
 
         let mut wanted = tasks.iter().filter_map(|task| task.write_cache);
@@ -56,20 +61,21 @@ impl WriteCacheState {
         drive: &impl DriveControl,
         wanted: Option<bool>,
     ) -> Result<Option<bool>, String> {
+        let control = || drive.write_control().map_err(|halt| halt.reason);
         let on = match (wanted, self.original) {
             (Some(wanted), _) => wanted,
             (None, Some(original)) if self.is_recorded => original,
             // No run has changed the cache, so there is nothing to undo.
-            (None, Some(_)) => return Ok(drive.write_cache()),
+            (None, Some(_)) => return Ok(control()?.write_cache()),
             (None, None) => return Ok(None),
         };
 
         // The record comes first, so that a crash cannot leave the cache changed with no record.
         if !self.is_recorded && Some(on) != self.original {
-            drive.record_original_write_cache(self.original)?;
+            control()?.record_original_write_cache(self.original)?;
             self.is_recorded = true;
         }
-        drive.set_write_cache(on)?;
+        control()?.set_write_cache(on)?;
         Ok(Some(on))
     }
 
@@ -95,7 +101,7 @@ impl WriteCacheState {
             return Err("the drive may still be erasing".to_owned());
         }
         self.set(drive, None)?;
-        drive.record_original_write_cache(None)?;
+        drive.write_control().map_err(|halt| halt.reason)?.record_original_write_cache(None)?;
         self.is_recorded = false;
         Ok(())
     }

@@ -31,12 +31,17 @@ pub struct EnrollArgs {
     /// Enroll the drive even if it holds data, which a run can then destroy.
     #[arg(long)]
     pub overwrite: bool,
+    /// Offer the drive for reads and health only. It may be mounted, and nothing can write to it
+    /// until `ssdrig unenroll`.
+    #[arg(long)]
+    pub read_only: bool,
 }
 
 #[derive(Debug, Args)]
 #[group(required = true, multiple = false)]
 pub struct HealthArgs {
-    /// The name of a drive that is enrolled on this machine.
+    /// The name of a drive that is enrolled on this machine, or the path of any drive. A path starts
+    /// with / or ./
     pub name: Option<String>,
     /// Instead of asking a drive, read the saved output of `smartctl --json`.
     #[arg(long, value_name = "FILE")]

@@ -19,6 +19,7 @@ pub fn enroll(args: EnrollArgs, output: Output) -> Result<Exit, Failure> {
     let host = inputs::host_name();
     let mut candidate = match args.create {
         Some(size_bytes) => confirm_new_file(&enrolments, &args, size_bytes)?,
+        None if args.read_only => enrolments.examine_read_only(&args.path, &args.name)?,
         None => confirm_existing_drive(&enrolments, &args, &host)?,
     };
     candidate.enrolment.labels = args.labels.into_iter().collect();
@@ -33,7 +34,12 @@ pub fn enroll(args: EnrollArgs, output: Output) -> Result<Exit, Failure> {
     }
     let name = &enrolment.name;
     let path = printable_path(&enrolment.path);
-    let text = if is_writable {
+    let text = if drive.is_read_only {
+        format!(
+            "Enrolled {path} as {name}, read-only. Try: ssdrig run quick --drive {name} --set \
+             plan.reads_only=true\n"
+        )
+    } else if is_writable {
         format!("Enrolled {path} as {name}. Try: ssdrig run torture --drive {name} --shorten 360\n")
     } else {
         format!("Enrolled {path} as {name}, for plans that only read.\n")
@@ -63,6 +69,9 @@ fn confirm_new_file(
             ));
         }
     }
+    if args.read_only {
+        return Ok(enrolments.examine_read_only(&args.path, &args.name)?);
+    }
     Ok(enrolments.examine(&args.path, &args.name)?)
 }
 
@@ -74,7 +83,8 @@ fn confirm_existing_drive(
 ) -> Result<Candidate, Failure> {
     let candidate = enrolments.examine(&args.path, &args.name)?;
     let description = describe(&candidate, host);
-    if candidate.contents.holds_data && !args.overwrite {
+    let holds_data = candidate.contents.as_ref().is_some_and(|contents| contents.holds_data);
+    if holds_data && !args.overwrite {
         let message = format!("{description} To let ssdrig destroy that data, add --overwrite.");
         return Err(Failure::new(Exit::Refused, message));
     }
@@ -92,7 +102,10 @@ fn describe(candidate: &Candidate, host: &str) -> String {
     identity += &format!(", {}", rough_size(drive.capacity_bytes));
 
     let path = printable_path(&candidate.enrolment.path);
-    let mut text = format!("{path} ({}) holds {}.", printable(&identity), candidate.contents);
+    let mut text = format!("{path} ({})", printable(&identity));
+    if let Some(contents) = &candidate.contents {
+        text += &format!(" holds {contents}.");
+    }
     if let Some(obstacle) = candidate.write_obstacle {
         text += &format!(" No plan that writes can run on it: {obstacle}.");
     }
@@ -102,7 +115,8 @@ fn describe(candidate: &Candidate, host: &str) -> String {
 /// Shows `description`, and fails unless the user answers yes or gave `--yes`.
 fn confirm(args: &EnrollArgs, description: &str) -> Result<(), Failure> {
     stderr::line(description);
-    if args.yes {
+    // A read-only enrolment puts no data at risk.
+    if args.yes || args.read_only {
         return Ok(());
     }
     let question = "Any run may then destroy all the data on it. Enroll it? [y/N] ";
@@ -124,7 +138,7 @@ fn printable_path(path: &Path) -> String {
 
 pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {
     let quarantine_reason = Enrolments::in_home(&inputs::home()?).remove(name)?;
-    let mut text = format!("ssdrig may no longer write to {name}, and any run on it stops.");
+    let mut text = format!("ssdrig may no longer use {name}, and any run on it stops.");
     if let Some(reason) = quarantine_reason {
         text += &format!(" It was quarantined: {}.", printable(&reason));
     }

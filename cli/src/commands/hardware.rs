@@ -95,6 +95,9 @@ fn remarks(scanned: &ScannedDrive) -> Vec<String> {
     if let Some(identity_problem) = &scanned.identity_problem {
         remarks.push(identity_problem.clone());
     }
+    if scanned.drive.is_read_only {
+        remarks.push("it is enrolled read-only".to_owned());
+    }
     let erase_support = &scanned.drive.erase_support;
     if erase_support.methods.is_empty()
         && let Some(obstacle) = &erase_support.obstacle
@@ -115,7 +118,9 @@ pub fn health(args: HealthArgs, output: Output) -> Result<Exit, Failure> {
     } else {
         // clap requires a name if there is no `--from`.
         let name = args.name.unwrap_or_default();
-        Enrolments::in_home(&inputs::home()?).health(&name)?
+        let enrolments = Enrolments::in_home(&inputs::home()?);
+        let is_path = ["/", "./", "../"].iter().any(|start| name.starts_with(start));
+        if is_path { enrolments.health_at(name.as_ref())? } else { enrolments.health(&name)? }
     };
     output.print_listing(ssdrig_report::health::listing(&health))
 }

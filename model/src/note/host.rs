@@ -73,6 +73,24 @@ impl Note {
         )
     }
 
+    pub fn in_ram() -> Self {
+        Self::caveat(
+            "in-ram",
+            "The target is in RAM, on a tmpfs or a RAM disk, so this measures the host's memory \
+             and not a drive. To measure a drive, choose a folder that is on it.",
+        )
+    }
+
+    /// Before the step, ssdrig wrote this many `bytes` of a temporary file that had been trimmed.
+    pub fn refilled(bytes: u64) -> Self {
+        let text = format!(
+            "An earlier step had trimmed {} of the temporary file, which was written again before \
+             this step. To read trimmed addresses, enroll a drive or a file.",
+            rough_size(bytes)
+        );
+        Self::caveat("refilled", text)
+    }
+
     pub fn page_cache() -> Self {
         Self::invalid(
             "page-cache",

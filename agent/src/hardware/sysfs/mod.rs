@@ -177,6 +177,20 @@ impl BlockDevice {
         list_folder(&self.folder.join("holders")).map(|folder| Self { folder }).collect()
     }
 
+    /// Returns the devices on which this device mapper or md device is built.
+    pub fn members(&self) -> Vec<Self> {
+        let links = list_folder(&self.folder.join("slaves"));
+        links.filter_map(|link| fs::canonicalize(link).ok()).map(|folder| Self { folder }).collect()
+    }
+
+    /// Returns the disk that this partition is on, or else the device itself.
+    pub fn whole_disk(&self) -> Self {
+        match self.folder.parent() {
+            Some(parent) if self.is_partition() => Self { folder: parent.to_owned() },
+            _ => self.clone(),
+        }
+    }
+
     /// Returns the path of the backing file, if this is an attached loop device.
     pub fn backing_file(&self) -> Option<PathBuf> {
         self.read_text("loop/backing_file").map(PathBuf::from)

@@ -16,7 +16,7 @@ use ssdrig_sim_core::Simulation;
 use crate::config::{CommandTemplate, HookEffect};
 use crate::device::SimulatedLane;
 use crate::guard::Quarantine;
-use crate::runner::control::{DriveControl, EraseRoute, HealthPoller};
+use crate::runner::control::{DriveControl, EraseRoute, HealthPoller, WriteControl};
 
 /// One drive of a runner's simulation.
 #[derive(Debug)]
@@ -47,9 +47,12 @@ impl DriveControl for SimulatedDrive {
         Duration::from_nanos(self.simulation.borrow().now_ns())
     }
 
-    /// The simulator has one erase, which stands in for whichever method a plan asks for.
-    fn prepare_erase(&self, _: EraseMethod, _: Option<Duration>) -> Result<EraseRoute, String> {
-        Ok(EraseRoute::ByEngine)
+    fn write_control(&self) -> Result<&dyn WriteControl, Halt> {
+        Ok(self)
+    }
+
+    fn write_control_mut(&mut self) -> Result<&mut dyn WriteControl, Halt> {
+        Ok(self)
     }
 
     fn health(&self) -> Health {
@@ -85,30 +88,6 @@ impl DriveControl for SimulatedDrive {
         None
     }
 
-    fn write_cache(&self) -> Option<bool> {
-        None
-    }
-
-    fn set_write_cache(&self, _on: bool) -> Result<(), String> {
-        Err("a simulated drive has no write cache setting".to_owned())
-    }
-
-    /// Hooks and meters (external programs) are left out of a simulated drive's steps, so nothing
-    /// calls this method.
-    fn command(&self, _: &CommandTemplate) -> Result<Command, String> {
-        Err("cannot be run for a simulated drive".to_owned())
-    }
-
-    fn close(&mut self) {}
-
-    fn reopen(&mut self, _: HookEffect) -> Result<(), Halt> {
-        Ok(())
-    }
-
-    fn is_used_by_another(&self) -> bool {
-        false
-    }
-
     /// If the simulator model makes the drive vanish, the engine finds that out during the step.
     fn confirm_identity(&self) -> Result<(), String> {
         Ok(())
@@ -120,10 +99,6 @@ impl DriveControl for SimulatedDrive {
 
     fn is_unenrolled(&self) -> bool {
         false
-    }
-
-    fn refuse_new_signatures(&self) -> Result<(), Halt> {
-        Ok(())
     }
 
     fn forget_overwritten_signatures(&mut self) {}
@@ -139,12 +114,47 @@ impl DriveControl for SimulatedDrive {
     fn has_unfinished_erase(&self) -> bool {
         false
     }
+}
+
+impl WriteControl for SimulatedDrive {
+    /// The simulator has one erase, which stands in for whichever method a plan asks for.
+    fn prepare_erase(&self, _: EraseMethod, _: Option<Duration>) -> Result<EraseRoute, String> {
+        Ok(EraseRoute::ByEngine)
+    }
+
+    fn write_cache(&self) -> Option<bool> {
+        None
+    }
+
+    fn set_write_cache(&self, _on: bool) -> Result<(), String> {
+        Err("a simulated drive has no write cache setting".to_owned())
+    }
 
     fn original_write_cache(&self) -> Result<Option<bool>, String> {
         Ok(None)
     }
 
     fn record_original_write_cache(&self, _was_on: Option<bool>) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Hooks and meters (external programs) are left out of a simulated drive's steps, so nothing
+    /// calls this method.
+    fn command(&self, _: &CommandTemplate, _host: &str) -> Result<Command, String> {
+        Err("cannot be run for a simulated drive".to_owned())
+    }
+
+    fn close(&mut self) {}
+
+    fn reopen(&mut self, _: HookEffect) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    fn is_used_by_another(&self) -> bool {
+        false
+    }
+
+    fn refuse_new_signatures(&self) -> Result<(), Halt> {
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use ssdrig_model::health::Health;
 use crate::config::{CommandTemplate, HookEffect};
 use crate::guard::Quarantine;
 use crate::hardware::EraseError;
-use crate::runner::control::{DriveControl, EraseCommand, EraseRoute, HealthPoller};
+use crate::runner::control::{DriveControl, EraseCommand, EraseRoute, HealthPoller, WriteControl};
 use crate::runner::simulated::SimulatedDrive;
 
 /// A change that the runner made to a drive, or to its records.
@@ -106,26 +106,12 @@ impl DriveControl for FaultyDrive {
         self.inner.now()
     }
 
-    fn prepare_erase(
-        &self,
-        method: EraseMethod,
-        timeout: Option<Duration>,
-    ) -> Result<EraseRoute, String> {
-        let index = self.erase_count.replace(self.erase_count.get() + 1);
-        let Some(result) = self.faults.erase_results.get(index).cloned() else {
-            return self.inner.prepare_erase(method, timeout);
-        };
+    fn write_control(&self) -> Result<&dyn WriteControl, Halt> {
+        Ok(self)
+    }
 
-        let log = Arc::clone(&self.log);
-        Ok(EraseRoute::Command(EraseCommand {
-            deadline: Duration::from_secs(60),
-            advice_if_unfinished: "it may still be erasing".to_owned(),
-            perform: Box::new(move || {
-                log.lock().unwrap().push(DriveCall::Erase(method));
-                result
-            }),
-            share_done: Box::new(|_elapsed| 0.0),
-        }))
+    fn write_control_mut(&mut self) -> Result<&mut dyn WriteControl, Halt> {
+        Ok(self)
     }
 
     fn health(&self) -> Health {
@@ -154,40 +140,6 @@ impl DriveControl for FaultyDrive {
         }))
     }
 
-    fn write_cache(&self) -> Option<bool> {
-        Some(self.is_write_cache_on.get())
-    }
-
-    fn set_write_cache(&self, on: bool) -> Result<(), String> {
-        if self.faults.write_cache_is_stuck && !on {
-            return Err("it ignored the command".to_owned());
-        }
-        self.log(DriveCall::SetWriteCache(on));
-        self.is_write_cache_on.set(on);
-        Ok(())
-    }
-
-    /// Every hook of these tests is a program that does nothing.
-    fn command(&self, _: &CommandTemplate) -> Result<Command, String> {
-        Ok(Command::new("true"))
-    }
-
-    fn close(&mut self) {
-        self.log(DriveCall::Close);
-    }
-
-    fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt> {
-        self.log(DriveCall::Reopen);
-        if self.faults.stays_away || self.faults.is_mounted_on_return {
-            return Err(Halt::new(Outcome::Refused, "it cannot be opened"));
-        }
-        self.inner.reopen(effect)
-    }
-
-    fn is_used_by_another(&self) -> bool {
-        self.faults.is_mounted_on_return
-    }
-
     fn confirm_identity(&self) -> Result<(), String> {
         // A simulated step takes almost no real time, so the step waits here for a poll.
         if self.faults.fails_when_polled {
@@ -207,13 +159,6 @@ impl DriveControl for FaultyDrive {
 
     fn is_unenrolled(&self) -> bool {
         self.inner.is_unenrolled()
-    }
-
-    fn refuse_new_signatures(&self) -> Result<(), Halt> {
-        if self.faults.gains_a_signature {
-            return Err(Halt::new(Outcome::Refused, "it holds ext4"));
-        }
-        self.inner.refuse_new_signatures()
     }
 
     fn forget_overwritten_signatures(&mut self) {
@@ -239,6 +184,43 @@ impl DriveControl for FaultyDrive {
     fn has_unfinished_erase(&self) -> bool {
         self.quarantine.borrow().as_ref().is_some_and(|quarantine| quarantine.erasing)
     }
+}
+
+impl WriteControl for FaultyDrive {
+    fn prepare_erase(
+        &self,
+        method: EraseMethod,
+        timeout: Option<Duration>,
+    ) -> Result<EraseRoute, String> {
+        let index = self.erase_count.replace(self.erase_count.get() + 1);
+        let Some(result) = self.faults.erase_results.get(index).cloned() else {
+            return self.inner.prepare_erase(method, timeout);
+        };
+
+        let log = Arc::clone(&self.log);
+        Ok(EraseRoute::Command(EraseCommand {
+            deadline: Duration::from_secs(60),
+            advice_if_unfinished: "it may still be erasing".to_owned(),
+            perform: Box::new(move || {
+                log.lock().unwrap().push(DriveCall::Erase(method));
+                result
+            }),
+            share_done: Box::new(|_elapsed| 0.0),
+        }))
+    }
+
+    fn write_cache(&self) -> Option<bool> {
+        Some(self.is_write_cache_on.get())
+    }
+
+    fn set_write_cache(&self, on: bool) -> Result<(), String> {
+        if self.faults.write_cache_is_stuck && !on {
+            return Err("it ignored the command".to_owned());
+        }
+        self.log(DriveCall::SetWriteCache(on));
+        self.is_write_cache_on.set(on);
+        Ok(())
+    }
 
     fn original_write_cache(&self) -> Result<Option<bool>, String> {
         Ok(self.original_write_cache.get())
@@ -248,5 +230,33 @@ impl DriveControl for FaultyDrive {
         self.log(DriveCall::RecordWriteCache(was_on));
         self.original_write_cache.set(was_on);
         Ok(())
+    }
+
+    /// Every hook of these tests is a program that does nothing.
+    fn command(&self, _: &CommandTemplate, _host: &str) -> Result<Command, String> {
+        Ok(Command::new("true"))
+    }
+
+    fn close(&mut self) {
+        self.log(DriveCall::Close);
+    }
+
+    fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt> {
+        self.log(DriveCall::Reopen);
+        if self.faults.stays_away || self.faults.is_mounted_on_return {
+            return Err(Halt::new(Outcome::Refused, "it cannot be opened"));
+        }
+        self.inner.reopen(effect)
+    }
+
+    fn is_used_by_another(&self) -> bool {
+        self.faults.is_mounted_on_return
+    }
+
+    fn refuse_new_signatures(&self) -> Result<(), Halt> {
+        if self.faults.gains_a_signature {
+            return Err(Halt::new(Outcome::Refused, "it holds ext4"));
+        }
+        self.inner.refuse_new_signatures()
     }
 }

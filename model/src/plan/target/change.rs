@@ -7,7 +7,7 @@
 //! Every `match` here is exhaustive, and every struct is destructured without `..`. A new kind of
 //! step or a new key therefore does not compile until someone has said here what it does.
 
-use crate::plan::{Step, StepAction, TraceFacts, Transfer};
+use crate::plan::{IoOptions, Step, StepAction, TraceFacts, Transfer};
 use crate::units::Share;
 
 /// A way in which a step changes a drive, or could.
@@ -84,7 +84,43 @@ impl Step {
 }
 
 fn transfer_changes(transfer: &Transfer) -> Vec<DriveChange> {
-    if transfer.reads == Share::ALL { Vec::new() } else { vec![DriveChange::Write] }
+    let Transfer {
+        reads: _,
+        options,
+        access: _,
+        region: _,
+        block_bytes: _,
+        queue_depth: _,
+        duration: _,
+        bytes: _,
+        data: _,
+        min_drive_writes: _,
+    } = transfer;
+    // `flush_every` and `syncs_writes` do nothing in a step that has no writes.
+    let IoOptions {
+        trims,
+        flush_every: _,
+        syncs_writes: _,
+        rate: _,
+        warmup: _,
+        align_bytes: _,
+        distribution: _,
+        workers: _,
+        verifies: _,
+        full_pattern: _,
+        varied_sizes: _,
+        latency_target: _,
+        replay: _,
+    } = options;
+
+    let mut changes = Vec::new();
+    if transfer.writes() {
+        changes.push(DriveChange::Write);
+    }
+    if *trims != Share::NONE {
+        changes.push(DriveChange::Trim);
+    }
+    changes
 }
 
 impl TraceFacts {

@@ -1,0 +1,119 @@
+//! What [`Enrolments`] does with a drive that is given by its path, and not by an enrolled name. Such
+//! a drive may be enrolled all the same, under that path or under [another](super::footprint).
+
+use std::path::Path;
+
+use ssdrig_model::event::Halt;
+use ssdrig_model::health::Health;
+
+use super::footprint::Footprint;
+use super::identity::AttachedDevice;
+use super::read_claim::ReadClaim;
+use super::read_only::ReadOnlyDrive;
+use super::{Claim, Enrolment, Enrolments, refused};
+
+impl Enrolments {
+    /// Opens the device or file at `path` for a run that only reads. It need not be enrolled. Each
+    /// enrolled drive that has the same data is locked, so that the run disturbs no other.
+    pub(crate) fn claim_path(&self, path: &Path) -> Result<Claim, Halt> {
+        let mut locks = Vec::new();
+        let sharing = self.sharing_data_with(path);
+        for Enrolment { name, .. } in &sharing {
+            locks.push(self.records(name).lock_unless_quarantined().map_err(|why| {
+                refused(format!("{} is refused, because of drive {name}: {why}", path.display()))
+            })?);
+        }
+
+        let drive = ReadOnlyDrive::open(path)?;
+        let own = sharing.into_iter().find(|other| drive.identity.as_ref() == Ok(&other.identity));
+        let enrolled = own.map(|enrolment| {
+            let records = self.records(&enrolment.name);
+            (enrolment, records)
+        });
+        let name = self.unused_name(&drive.path);
+        Ok(ReadClaim::take_path(drive, name, enrolled, locks)?.into())
+    }
+
+    /// Reads the health of the device at `path`, which need not be enrolled.
+    pub fn health_at(&self, path: &Path) -> Result<Health, Halt> {
+        // The health is not read during an erase, because the command could interrupt the erase.
+        let sharing = self.sharing_data_with(path);
+        if sharing.iter().any(|enrolment| self.records(&enrolment.name).is_being_erased()) {
+            return Ok(Health::unknown("it is being erased"));
+        }
+
+        let drive = ReadOnlyDrive::open(path)?;
+        // Only this home's records say whether a run is erasing the drive.
+        if sharing.is_empty() && drive.lock_shared().is_err() {
+            return Ok(Health::unknown("another program has locked it, and may be erasing it"));
+        }
+        Ok(drive.health())
+    }
+
+    /// Makes a name for something that is not enrolled, from the last part of its `path`. The name
+    /// is never that of an enrolled drive, so that a report cannot be taken for that drive's.
+    pub(super) fn unused_name(&self, path: &Path) -> String {
+        const MAX_CHARS: usize = 48;
+
+        let last_part = path.file_name().unwrap_or_default().to_string_lossy();
+        let plain =
+            last_part.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c), "-");
+        let plain = plain.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+        let stem = if plain.is_empty() { "bench" } else { &plain[..plain.len().min(MAX_CHARS)] };
+
+        let mut name = stem.to_owned();
+        let mut number = 1;
+        while self.enrolment_path(&name).exists() {
+            number += 1;
+            name = format!("{stem}-{number}");
+        }
+        name
+    }
+
+    /// Refuses to let `path` be written, if a read-only enrolment covers any of its data.
+    pub(super) fn refuse_if_read_only(&self, path: &Path) -> Result<(), Halt> {
+        // Most homes have no such enrolment, and need no search.
+        if !self.list_readable().iter().any(|enrolment| enrolment.is_read_only) {
+            return Ok(());
+        }
+        let sharing = self.sharing_data_with(path);
+        let Some(Enrolment { name, .. }) = sharing.iter().find(|other| other.is_read_only) else {
+            return Ok(());
+        };
+        Err(refused(format!(
+            "{} is enrolled read-only, as {name}; to let ssdrig write to it, first run \
+             `ssdrig unenroll {name}`",
+            path.display()
+        )))
+    }
+
+    /// Refuses an enrolment that would leave the same data both read-only and writable. The one
+    /// exception is a writable enrolment that a read-only one of the same name replaces.
+    pub(super) fn refuse_mixed_permissions(&self, new: &Enrolment) -> Result<(), Halt> {
+        if !new.is_read_only {
+            return self.refuse_if_read_only(&new.path);
+        }
+        let sharing = self.sharing_data_with(&new.path);
+        let is_in_the_way = |other: &&Enrolment| !other.is_read_only && other.name != new.name;
+        let Some(Enrolment { name, .. }) = sharing.iter().find(is_in_the_way) else {
+            return Ok(());
+        };
+        Err(refused(format!(
+            "{} is enrolled for writing, as {name}; to make it read-only, first run \
+             `ssdrig unenroll {name}`",
+            new.path.display()
+        )))
+    }
+
+    /// Returns the enrolments through which any of the data at `path` can be reached.
+    fn sharing_data_with(&self, path: &Path) -> Vec<Enrolment> {
+        let mut enrolments = self.list_readable();
+        let Ok(metadata) = path.metadata() else { return Vec::new() };
+        if !enrolments.is_empty() {
+            let footprint = Footprint::find(&metadata);
+            let attached = AttachedDevice::all();
+            enrolments.retain(|enrolment| footprint.overlaps_enrolled(enrolment, &attached));
+        }
+        enrolments
+    }
+}
