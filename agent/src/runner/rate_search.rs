@@ -5,7 +5,8 @@
 //!
 //! 1. Two trials run flat out, at half the step's queue depth and at all of it. They give the
 //!    *peak* rate, and show whether a deeper queue would raise it.
-//! 2. Bisection, from just under the peak, finds the highest rate that meets the target.
+//! 2. From just under the peak, the rate is halved until a trial meets the target, or raised until
+//!    one misses it. Bisection then finds the highest rate that meets it.
 //! 3. A longer trial confirms a rate a little below that. If it misses, the rate is lowered again.
 //!
 //! Every trial after the first two keeps to a fixed schedule, so a rate that the drive cannot
@@ -34,7 +35,12 @@ const CONFIRMATION_LENGTHENING: f64 = 3.0;
 const MAX_CONFIRMATIONS: u32 = 5;
 
 /// A fixed schedule at the peak rate itself would never catch up after any delay.
-const HIGHEST_SHARE_OF_PEAK: f64 = 0.98;
+const FIRST_SHARE_OF_PEAK: f64 = 0.98;
+
+/// If the first rate meets the target, the next is this many times as high, which a drive at its
+/// peak cannot keep up with. A drive that can has sped up, so later rates rise faster.
+const FIRST_RISE: f64 = 1.04;
+const LATER_RISE: f64 = 1.5;
 
 /// The search gives up below this share of the peak. The drive is then nearly always idle, so a
 /// lower rate would not lower its latency.
@@ -199,11 +205,11 @@ impl RateSearcher {
             Stage::FullDepth => {
                 self.peak_iops = reached_iops.unwrap_or(0.0).max(self.half_depth_iops);
                 self.is_peak_host_bound = outcome.is_host_bound;
-                Stage::Bisect { iops: self.highest_iops() }
+                Stage::Bisect { iops: self.first_iops() }
             }
             Stage::Bisect { iops } => {
                 self.judge(iops, outcome);
-                self.next_bisection()
+                self.next_bisection(iops)
             }
             Stage::Confirm { iops, attempt } => {
                 let lowered = scale(iops, BACK_OFF);
@@ -219,17 +225,19 @@ impl RateSearcher {
         };
     }
 
-    /// Returns the step's own `rate`, if it has one and the drive can keep up with it.
-    fn reachable_cap(&self) -> Option<u64> {
+    /// Returns the step's own `rate`, which no trial may exceed.
+    fn cap_iops(&self) -> u64 {
         let load = self.load();
-        let cap_iops = load.options.rate?.iops(load.mean_block_bytes());
-        let is_reachable = self.peak_iops >= cap_iops * HIGHEST_SHARE_OF_PEAK;
-        if is_reachable { Some((cap_iops as u64).max(1)) } else { None }
+        load.options.rate.map_or(u64::MAX, |rate| scale(rate.iops(load.mean_block_bytes()) as u64, 1.0))
     }
 
-    /// Returns the highest rate that is worth a trial.
-    fn highest_iops(&self) -> u64 {
-        self.reachable_cap().unwrap_or(scale(self.peak_iops as u64, HIGHEST_SHARE_OF_PEAK))
+    /// Returns whether the step's own `rate`, and not the drive, set the peak.
+    fn is_peak_capped(&self) -> bool {
+        self.peak_iops >= self.cap_iops() as f64 * FIRST_SHARE_OF_PEAK
+    }
+
+    fn first_iops(&self) -> u64 {
+        if self.is_peak_capped() { self.cap_iops() } else { scale(self.peak_iops as u64, FIRST_SHARE_OF_PEAK) }
     }
 
     /// Records a trial at `iops`, and returns whether it met the target.
@@ -265,12 +273,17 @@ impl RateSearcher {
         self.trials.iter().filter(|trial| !trial.met_target).min_by_key(|trial| trial.iops).copied()
     }
 
-    fn next_bisection(&self) -> Stage {
+    /// Chooses the trial that follows one at `last_iops`.
+    fn next_bisection(&self, last_iops: u64) -> Stage {
         let Some(RateTrial { iops: missed, .. }) = self.lowest_miss() else {
-            return Stage::Confirm { iops: self.highest_iops(), attempt: 1 };
+            if last_iops == self.cap_iops() {
+                return Stage::Confirm { iops: last_iops, attempt: 1 };
+            }
+            let rise = if self.trials.len() == 1 { FIRST_RISE } else { LATER_RISE };
+            return Stage::Bisect { iops: scale(last_iops, rise).clamp(last_iops + 1, self.cap_iops()) };
         };
         let Some(met) = self.highest_met() else {
-            if missed / 2 < scale(self.highest_iops(), LOWEST_SHARE_OF_PEAK) {
+            if missed / 2 < scale(self.first_iops(), LOWEST_SHARE_OF_PEAK) {
                 return Stage::Measure { iops: missed };
             }
             return Stage::Bisect { iops: missed / 2 };
@@ -306,11 +319,11 @@ impl RateSearcher {
 
     /// Returns a note if the plan or the host, and not the drive, kept the rate down to `iops`.
     fn note_on_own_limit(&self, iops: u64) -> Option<Note> {
-        if self.reachable_cap() == Some(iops) && self.highest_met().is_some() {
+        if iops == self.cap_iops() && self.highest_met().is_some() {
             return Some(Note::search_limited_by_rate());
         }
         let is_near_peak =
-            self.reachable_cap().is_none() && iops as f64 >= self.peak_iops * NEAR_PEAK_SHARE;
+            !self.is_peak_capped() && iops as f64 >= self.peak_iops * NEAR_PEAK_SHARE;
         if self.was_miss_the_hosts || (is_near_peak && self.is_peak_host_bound) {
             return Some(Note::search_limited_by_host());
         }

@@ -1,8 +1,10 @@
 //! These tests of the runner need no real drive. `closed_form` checks the figures that a step
-//! measures, and `drive_faults` checks what the runner does when a drive misbehaves.
+//! measures, `drive_faults` checks what the runner does when a drive misbehaves, and `rate_search`
+//! checks the search for a latency target.
 
 mod closed_form;
 mod drive_faults;
 mod faulty_drive;
 mod fixed_latency;
 mod formulas;
+mod rate_search;
