@@ -1,5 +1,5 @@
-//! Reads `agent.toml`, in which a test machine's operator sets timeouts, and declares the external
-//! programs (hooks and power meters) that plans may use by name.
+//! Reads `agent.toml`, in which a test machine's operator sets timeouts and CPUs, and declares the
+//! external programs (hooks and power meters) that plans may use by name.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -14,6 +14,8 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::text::{Complaint, TomlFile, check_line, check_name, decode};
 use ssdrig_model::units::parse_duration;
+
+use crate::hardware::cpu_list::CpuList;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -30,6 +32,11 @@ pub struct AgentConfig {
     /// How often a drive's health is read during a run.
     #[serde(deserialize_with = "nonzero_duration")]
     pub(crate) health_interval: Duration,
+    /// The CPUs for the workers of any drive that has none of its own.
+    #[serde(deserialize_with = "cpu_list")]
+    cpus: Option<CpuList>,
+    /// The `[drive.NAME]` tables, by name.
+    drive: BTreeMap<String, DriveSettings>,
     /// The `[hook.NAME]` tables, by name.
     hook: BTreeMap<String, Hook>,
     /// The `[meter.NAME]` tables, by name.
@@ -37,6 +44,14 @@ pub struct AgentConfig {
     /// The path of the file, which error messages give.
     #[serde(skip)]
     path: PathBuf,
+}
+
+/// The settings of one enrolled drive.
+#[derive(Debug, Clone, Deserialize)]
+struct DriveSettings {
+    /// The CPUs for the drive's workers.
+    #[serde(deserialize_with = "cpu_list")]
+    cpus: Option<CpuList>,
 }
 
 /// An external program that a plan can run as a step.
@@ -103,6 +118,8 @@ impl Default for AgentConfig {
             // 30 s. The default leaves room for both.
             io_timeout: Duration::from_secs(120),
             health_interval: Duration::from_secs(60),
+            cpus: None,
+            drive: BTreeMap::new(),
             hook: BTreeMap::new(),
             meter: BTreeMap::new(),
             path: PathBuf::new(),
@@ -125,11 +142,18 @@ impl AgentConfig {
         let file = TomlFile::parse(&text, &[]);
         let config: Option<Self> = file.read();
         if let Some(config) = &config {
+            check_table_names(&file, "drive", config.drive.keys());
             check_table_names(&file, "hook", config.hook.keys());
             check_table_names(&file, "meter", config.meter.keys());
         }
         let config = file.finish(config).map_err(|mistakes| bad_file(&mistakes))?;
         Ok(Self { path, ..config })
+    }
+
+    /// Returns the CPUs that the operator has chosen for the workers of a drive, if any.
+    pub(crate) fn cpus_for(&self, drive_name: &str) -> Option<&CpuList> {
+        let own = self.drive.iter().find(|(name, _)| name.eq_ignore_ascii_case(drive_name));
+        own.map_or(self.cpus.as_ref(), |(_, settings)| settings.cpus.as_ref())
     }
 
     /// Returns the hook called `name`, or an error that suggests a similar name.
@@ -249,6 +273,12 @@ fn nonzero_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Durati
         return Err(D::Error::custom("this duration cannot be zero"));
     }
     Ok(duration)
+}
+
+fn cpu_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<CpuList>, D::Error> {
+    // A single value is read as a list of one, so both `"0-3"` and `[0, 1]` arrive as items.
+    let items = Vec::<String>::deserialize(deserializer)?;
+    CpuList::parse(&items.join(",")).map(Some).map_err(D::Error::custom)
 }
 
 fn one_line<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {

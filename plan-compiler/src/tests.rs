@@ -246,7 +246,10 @@ fn each_kind_of_mistake_is_reported_once() {
         ("step = [{ do = 'random-read', bytes = '1x', zipf = -1 }]", "not a number above 0"),
         ("step = [{ do = 'random-read', bytes = '1x', zipf = 1, pareto = 0.2 }]", "two ways"),
         ("step = [{ do = 'random-read', bytes = '1x', latency_target = '1ms' }]", "only by its"),
-        ("step = [{ do = 'random-read', bytes = '1x', latency_percentile = 99 }]", "has no latency"),
+        (
+            "step = [{ do = 'random-read', bytes = '1x', latency_percentile = 99 }]",
+            "has no latency",
+        ),
         ("step = [{ do = 'fill', DO = 'trim' }]", "given twice"),
         ("step = [{ do = 'fill', bays = 2 }]", "unknown key"),
         ("step = [{ do = 'fill', matrix.bays = [1] }]", "run together"),

@@ -42,6 +42,7 @@ mod health;
 mod hooks;
 mod lab;
 mod lab_faults;
+mod latency_target;
 mod left_out;
 mod local;
 mod methods;

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use ssdrig_tests::{column, home, list, note_codes, number, row};
+use ssdrig_tests::{Signal, column, eventually, home, list, note_codes, number, row};
 
 use crate::assertions::assert_near;
 use crate::outputs::distinct_sectors;
@@ -200,4 +200,39 @@ fn every_write_begins_the_repeated_bytes_afresh() {
 
     let expected: Vec<u8> = [0xc0, 0xff, 0xee].into_iter().cycle().take(4096).collect();
     assert!(home.read("disk.img").chunks(4096).all(|block| block == expected));
+}
+
+/// Returns the CPUs that each thread of a process may use, as Linux lists them.
+fn cpus_of_threads(process: &str) -> Vec<String> {
+    let mut lists = Vec::new();
+    for thread in std::fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten() {
+        let status = std::fs::read_to_string(thread.path().join("status")).unwrap_or_default();
+        if let Some(list) = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))
+        {
+            lists.push(list.trim().to_owned());
+        }
+    }
+    lists
+}
+
+#[test]
+fn workers_stay_on_the_cpus_that_the_configuration_gives_their_drive() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.write_plan(&["do = 'random-read', workers = 3, rate = '100 IOPS', duration = '1h'"]);
+    home.write_agent_config("cpus = '0,1023'");
+    home.run("run plan.toml --drive disk", 2).assert_stderr_has("the CPUs 0,1023");
+
+    let all_cpus = cpus_of_threads("self").remove(0);
+    let last_cpu = all_cpus.rsplit([',', '-']).next().unwrap();
+    home.write_agent_config(&format!("cpus = '1023'\n[drive.disk]\ncpus = {last_cpu}"));
+    let run = home.spawn("run plan.toml --drive disk --json");
+    eventually("the workers are on their CPU", || {
+        cpus_of_threads(&run.id().to_string()).iter().filter(|cpus| *cpus == last_cpu).count() >= 3
+    });
+    run.signal(Signal::INT);
+
+    let report = run.assert_exit(5).json();
+    let expected = if all_cpus == last_cpu { None } else { Some(last_cpu) };
+    assert_eq!(report["results"][0]["cpus"].as_str(), expected);
 }

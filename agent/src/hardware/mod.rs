@@ -13,6 +13,7 @@
 
 mod ata;
 pub(crate) mod cpu;
+pub(crate) mod cpu_list;
 mod erase;
 #[cfg(test)]
 mod fake_drive;

@@ -128,6 +128,9 @@ impl<'a> Runner<'a> {
     ) -> Result<Self, Halt> {
         let TakenDrives { config, drives, handles } = inventory.take(wanted)?;
         let preflight = Preflight::new(plan, &config, library)?;
+        for drive in drives.iter().filter(|drive| !drive.is_simulated()) {
+            real::check_configured_cpus(&drive.name, &config)?;
+        }
 
         let mut bays = Vec::new();
         if let Some(stripe_bytes) = plan.target.stripe_bytes {

@@ -228,7 +228,9 @@ impl RateSearcher {
     /// Returns the step's own `rate`, which no trial may exceed.
     fn cap_iops(&self) -> u64 {
         let load = self.load();
-        load.options.rate.map_or(u64::MAX, |rate| scale(rate.iops(load.mean_block_bytes()) as u64, 1.0))
+        load.options
+            .rate
+            .map_or(u64::MAX, |rate| scale(rate.iops(load.mean_block_bytes()) as u64, 1.0))
     }
 
     /// Returns whether the step's own `rate`, and not the drive, set the peak.
@@ -237,7 +239,11 @@ impl RateSearcher {
     }
 
     fn first_iops(&self) -> u64 {
-        if self.is_peak_capped() { self.cap_iops() } else { scale(self.peak_iops as u64, FIRST_SHARE_OF_PEAK) }
+        if self.is_peak_capped() {
+            self.cap_iops()
+        } else {
+            scale(self.peak_iops as u64, FIRST_SHARE_OF_PEAK)
+        }
     }
 
     /// Records a trial at `iops`, and returns whether it met the target.
@@ -280,7 +286,9 @@ impl RateSearcher {
                 return Stage::Confirm { iops: last_iops, attempt: 1 };
             }
             let rise = if self.trials.len() == 1 { FIRST_RISE } else { LATER_RISE };
-            return Stage::Bisect { iops: scale(last_iops, rise).clamp(last_iops + 1, self.cap_iops()) };
+            return Stage::Bisect {
+                iops: scale(last_iops, rise).clamp(last_iops + 1, self.cap_iops()),
+            };
         };
         let Some(met) = self.highest_met() else {
             if missed / 2 < scale(self.first_iops(), LOWEST_SHARE_OF_PEAK) {

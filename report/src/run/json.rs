@@ -187,7 +187,7 @@ pub(super) fn row_json(row: &Row) -> Value {
 type FieldReader = fn(&Measurement) -> Value;
 
 /// The keys of a row that come from its measurement, in the order in which they are written.
-const MEASUREMENT_FIELDS: [(&str, FieldReader); 20] = [
+const MEASUREMENT_FIELDS: [(&str, FieldReader); 22] = [
     ("engine", |measured| json!(measured.engine)),
     ("ended_by", |measured| json!(measured.ended_by.map(limit_name))),
     ("seconds", |measured| json!(measured.elapsed.as_secs_f64())),
@@ -206,6 +206,8 @@ const MEASUREMENT_FIELDS: [(&str, FieldReader); 20] = [
     ("flush", |measured| {
         direction_json(&measured.tallies.flush, &measured.histograms.flush, measured.elapsed)
     }),
+    ("rate_search", rate_search_json),
+    ("cpus", |measured| json!(measured.cpus)),
     ("warmup", warmup_json),
     ("lag_us", lag_json),
     ("replay", |measured| replay::to_json(measured).unwrap_or_default()),
@@ -237,6 +239,19 @@ fn limit_name(limit: StepLimit) -> &'static str {
 /// is sent) has a schedule for its I/Os, so any other step gives `None`.
 fn unsent_ios(measurement: &Measurement) -> Option<u64> {
     if measurement.lag.is_some() { Some(measurement.transfers_and_trims().unsent) } else { None }
+}
+
+fn rate_search_json(measurement: &Measurement) -> Value {
+    let Some(search) = &measurement.rate_search else { return Value::Null };
+    let mut trials = Vec::new();
+    for trial in &search.trials {
+        trials.push(json!({
+            "iops": trial.iops,
+            "latency_us": trial.latency_ns as f64 / 1e3,
+            "met_target": trial.met_target,
+        }));
+    }
+    json!({ "iops": search.iops, "trials": trials })
 }
 
 fn warmup_json(measurement: &Measurement) -> Value {

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Dev, major, makedev, minor};
 use ssdrig_model::drive::{HostSetup, PcieLink, PcieMode};
 
+use super::cpu_list::CpuList;
+
 /// sysfs counts sizes and transfers in this unit, whatever the drive's own sector size.
 pub(crate) const KERNEL_SECTOR_BYTES: u64 = 512;
 
@@ -137,6 +139,14 @@ impl BlockDevice {
             current: read_pcie_mode(pcie_device, "current_link_speed", "current_link_width")?,
             max: read_pcie_mode(pcie_device, "max_link_speed", "max_link_width")?,
         })
+    }
+
+    /// Returns the CPUs on the NUMA node of the nearest PCI device above the drive.
+    pub fn local_cpus(&self) -> Option<CpuList> {
+        let paths = self.pci_search_folders();
+        let mut ancestors = paths.iter().flat_map(|path| path.ancestors());
+        let list = ancestors.find_map(|folder| read_attribute(folder, "local_cpulist"))?;
+        CpuList::parse(&list).ok()
     }
 
     /// Returns the sysfs folders above which to look for the drive's PCI devices: the drive's own

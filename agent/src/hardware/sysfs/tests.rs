@@ -104,3 +104,20 @@ fn drives_share_the_root_port_above_their_adapter_or_switch() {
         assert_eq!(device.pci_root().as_deref(), Some(link), "{path}");
     }
 }
+
+#[test]
+fn the_local_cpus_are_those_of_the_nearest_pci_device_even_for_a_multipath_namespace() {
+    let root = tempfile::tempdir().unwrap();
+    let local_cpus = |device: &BlockDevice| device.local_cpus().map(|cpus| cpus.to_string());
+    fake_block_device(root.path(), "port", &[("local_cpulist", "0-3\n")]);
+    fake_block_device(root.path(), "port/drive", &[("local_cpulist", "8-15,24-31\n")]);
+
+    let namespace = fake_block_device(root.path(), "port/drive/nvme/nvme0/nvme0n1", &[]);
+    assert_eq!(local_cpus(&namespace).as_deref(), Some("8-15,24-31"));
+
+    let multipath = fake_block_device(root.path(), "virtual/nvme-subsys0/nvme0n1", &[]);
+    assert_eq!(local_cpus(&multipath), None);
+    let controller = fake_block_device(root.path(), "port/drive/nvme/nvme0", &[("cntlid", "1")]);
+    std::os::unix::fs::symlink(controller.folder, multipath.folder.join("device/nvme0")).unwrap();
+    assert_eq!(local_cpus(&multipath).as_deref(), Some("8-15,24-31"));
+}

@@ -3,6 +3,7 @@
 
 mod drive;
 mod interference;
+mod placement;
 mod workers;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use ssdrig_model::event::Halt;
 use ssdrig_model::note::Note;
 
 use self::drive::RealDrive;
+pub(super) use self::placement::check_configured_cpus;
 use super::PreparedBay;
 use super::bay::{BayRunner, GroupSync, StepContext};
 use super::progress::BayProgress;

@@ -13,6 +13,7 @@ use ssdrig_model::task::{Load, Task, TaskAction};
 
 use super::drive::RealDrive;
 use super::interference::TrafficWatch;
+use super::placement::worker_cpus;
 use crate::device::{
     BufferLayout, ClaimedDrives, ClaimedLane, EngineKind, FillMode, StripeMap, StripedDevice,
     ThreadPoolDevice, UringDevice, WriteSettings,
@@ -20,6 +21,7 @@ use crate::device::{
 use crate::engine::{self, Device, Job, JobEnd, JobResult, Observer, WorkerSample};
 use crate::guard::FreedBlocks;
 use crate::hardware::cpu::CpuMeter;
+use crate::hardware::cpu_list::CpuList;
 use crate::hardware::sysfs::BlockDevice;
 use crate::ledger::Ledger;
 use crate::runner::barrier::BarrierTicket;
@@ -36,6 +38,8 @@ const HOST_BOUND_CPU_SHARE: f64 = 0.95;
 struct BayWorkers<'a> {
     bay: &'a BayRunner<RealDrive>,
     stripe_map: Option<StripeMap>,
+    /// The CPUs that the workers stay on, or `None` if they may use any.
+    cpus: Option<&'a CpuList>,
     part: &'a PartContext<'a>,
     /// Each worker takes this lock once for each sample, and when it looks for a request to stop.
     output: Mutex<BayOutput>,
@@ -79,7 +83,9 @@ pub(super) fn run_io(
     let jobs = bay.progress.jobs(ledger, window, part, |_| 0);
     let merger = WorkerMerger::new(bay.progress.current());
     let output = Mutex::new(BayOutput { merger, results: Vec::new(), start_failure: None });
-    let shared = BayWorkers { bay, stripe_map: bay.drives.stripe_map(), part, output };
+    let cpus = worker_cpus(bay.drives.working().iter().map(|drive| &drive.control), part.config)?;
+    let stripe_map = bay.drives.stripe_map();
+    let shared = BayWorkers { bay, stripe_map, cpus: cpus.as_ref(), part, output };
     let traffic = TrafficWatch::start(watched_devices(bay), devices_under_test, BlockDevice::all);
 
     let (summaries, power) = std::thread::scope(|scope| {
@@ -107,6 +113,7 @@ pub(super) fn run_io(
     let mut streams = Vec::new();
     for (step, result) in output.results {
         let mut stream = stream_result(step, result, traffic_notes.clone(), &summaries);
+        stream.result.measurement.cpus = cpus.as_ref().map(CpuList::to_string);
         if let Some(power) = &power {
             power.add_to(&mut stream);
         }
@@ -166,6 +173,12 @@ impl<'a> WorkerThread<'a> {
         let step = self.id.step;
         let task = &shared.bay.progress.tasks[step as usize];
         let mut drives = self.claimed_drives(task);
+
+        // This comes first, so that the buffers and the I/O threads are on the same NUMA node.
+        if let Some(Err(error)) = shared.cpus.map(CpuList::confine_this_thread) {
+            self.output().start_failure = Some(host_failure("keep a worker on its CPUs", error));
+            return WorkerSummary { step, engine: EngineKind::ThreadPool, host_bound: None };
+        }
 
         let max_io_bytes = match &shared.stripe_map {
             Some(stripe_map) => stripe_map.max_member_bytes(job.buffer_bytes()),

@@ -51,7 +51,11 @@ fn search(drive_in_trial: impl Fn(u32) -> KneeDrive, is_host_late: bool) -> (u64
         let read = measurement.tallies.read;
         let is_drive_slow = read.latency_max_ns == SLOW_NS && !is_host_late;
         let target_misses = if is_drive_slow { read.ios } else { 0 };
-        searcher.record(TrialOutcome { measurement: &measurement, target_misses, is_host_bound: false });
+        searcher.record(TrialOutcome {
+            measurement: &measurement,
+            target_misses,
+            is_host_bound: false,
+        });
     }
 
     let mut measurement = drive_in_trial(0).measure(&searcher.task());
