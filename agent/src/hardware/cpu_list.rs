@@ -22,7 +22,7 @@ impl CpuList {
         let mut cpus = BTreeSet::new();
         for item in text.split(',') {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
-            match (first.trim().parse(), last.trim().parse()) {
+            match (first.trim().parse::<usize>(), last.trim().parse()) {
                 (Ok(first), Ok(last)) if first <= last && last < CpuSet::MAX_CPU => {
                     cpus.extend(first..=last);
                 }

@@ -7,7 +7,7 @@
 //! Every `match` here is exhaustive, and every struct is destructured without `..`. A new kind of
 //! step or a new key therefore does not compile until someone has said here what it does.
 
-use crate::plan::{IoOptions, Step, StepAction, TraceFacts, Transfer};
+use crate::plan::{IoOptions, IoOrder, Step, StepAction, TraceFacts, Transfer};
 use crate::units::Share;
 
 /// A way in which a step changes a drive, or could.
@@ -99,6 +99,7 @@ fn transfer_changes(transfer: &Transfer) -> Vec<DriveChange> {
     // `flush_every` and `syncs_writes` do nothing in a step that has no writes.
     let IoOptions {
         trims,
+        order,
         flush_every: _,
         syncs_writes: _,
         rate: _,
@@ -112,12 +113,25 @@ fn transfer_changes(transfer: &Transfer) -> Vec<DriveChange> {
         latency_target: _,
         replay: _,
     } = options;
+    let IoOrder {
+        trims_first,
+        start_delay: _,
+        think_time: _,
+        think_every: _,
+        refill_at: _,
+        serializes_overlaps: _,
+        read_back: _,
+        random_shares: _,
+        stride_bytes: _,
+        is_backwards: _,
+        carries_on: _,
+    } = order;
 
     let mut changes = Vec::new();
     if transfer.writes() {
         changes.push(DriveChange::Write);
     }
-    if *trims != Share::NONE {
+    if *trims != Share::NONE || *trims_first {
         changes.push(DriveChange::Trim);
     }
     changes
