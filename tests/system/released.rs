@@ -122,3 +122,32 @@ fn a_lab_that_is_upgraded_in_the_middle_of_a_run_loses_nothing() {
     old.run("runs", 3).assert_stderr_has("format 2");
     assert!(read_store_files(&old) == files_before, "the store's files have changed");
 }
+
+#[test]
+#[ignore = "needs a build of the first release"]
+fn a_released_agent_refuses_a_newer_report_or_metric_and_stays_online() {
+    let home = home!();
+    let old = first_release_home();
+    let _coordinator = home.start_coordinator();
+    let ConnectionInfo { address, token, .. } =
+        ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
+    let agent = old.spawn_remote("agent --name rig --sim textbook", &address, &token);
+    agent.await_stderr(" connected coordinator");
+
+    let steps = "step = [{ name = 'w', do = 'random-write', bytes = '1MiB' }]";
+    for (tables, unknown_word) in [
+        ("report = [{ kind = 'grid' }]", "grid"),
+        ("gate = [{ step = 'w', direction = 'write', at_least = 1 }]", "direction"),
+        ("[[step]]\ndo = 'rounds'\ntrack = [{ metric = 'max_latency_us' }]", "max_latency_us"),
+    ] {
+        home.write("plan.toml", format!("{tables}\n{steps}"));
+        let report = home.spawn("submit plan.toml --on host=rig --wait --json").wait().json();
+        assert_eq!(report["verdict"], "inconclusive");
+        assert!(report["reasons"].to_string().contains(unknown_word), "{}", report["reasons"]);
+    }
+
+    // The old command line would judge the gate without its direction, so it must not read the run.
+    old.spawn_remote("report 2", &address, &token).wait().assert_stderr_has("a newer ssdrig");
+    home.write("plan.toml", steps);
+    home.run("submit plan.toml --on host=rig --wait", 0);
+}

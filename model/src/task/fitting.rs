@@ -13,8 +13,9 @@ use super::verifiable::{check_read_backs, mark_tasks_for_ledger};
 use super::{Load, Task, TaskAction};
 use crate::drive::{Drive, Medium, StripeSet};
 use crate::event::{Halt, Outcome};
+use crate::metric::MetricKind;
 use crate::note::Note;
-use crate::plan::{BlockSizes, Metric, Plan, ReportKind, Rounds, Step, StepAction, Transfer};
+use crate::plan::{BlockSizes, Plan, ReportKind, Rounds, Step, StepAction, Transfer};
 use crate::units::Share;
 
 /// Fits `plan` to the `drive` in `bay`, in a run that has `bay_count` bays. Returns a task for each
@@ -212,9 +213,9 @@ fn check_tracked_figures(
 
         let reason = if task.action == TaskAction::Skip {
             "it tracks a point that this drive must skip"
-        } else if matches!(metric, Metric::Watts | Metric::JoulesPerGb) && !measures_power {
+        } else if metric.needs_power() && !measures_power {
             "it tracks power, so its steps need a `meter`"
-        } else if *metric == Metric::Score {
+        } else if metric.kind == MetricKind::Score {
             "it tracks a score, which reads and writes do not have"
         } else {
             continue;

@@ -3,6 +3,7 @@
 //! A *part* is one agent's share of a run.
 
 use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
 
@@ -79,12 +80,20 @@ impl TryFrom<v1::OpenSessionRequest> for FromAgent {
 impl From<&ToAgent> for v1::OpenSessionResponse {
     fn from(message: &ToAgent) -> Self {
         let message = match message {
-            ToAgent::Assign(assignment) => WireToAgent::Assign(Box::new(v1::Assignment {
-                header: Some((&assignment.header).into()),
-                part: Some((&assignment.part).into()),
-                first_step: assignment.first_step,
-                drives: assignment.drives.iter().map(Into::into).collect(),
-            })),
+            ToAgent::Assign(assignment) => {
+                let mut header = v1::RunHeader::from(&assignment.header);
+                let mut full_header = None;
+                if let Some(reduced) = reduced_for_first_release(&header) {
+                    full_header = Some(std::mem::replace(&mut header, reduced));
+                }
+                WireToAgent::Assign(Box::new(v1::Assignment {
+                    header: Some(header),
+                    full_header,
+                    part: Some((&assignment.part).into()),
+                    first_step: assignment.first_step,
+                    drives: assignment.drives.iter().map(Into::into).collect(),
+                }))
+            }
             ToAgent::Acknowledge { part, count } => WireToAgent::Acknowledge(v1::Acknowledgement {
                 part: Some(part.into()),
                 count: *count,
@@ -110,13 +119,44 @@ impl From<&ToAgent> for v1::OpenSessionResponse {
     }
 }
 
+/// Returns `header` without its reports, gates and tracked figures, if any of them has a kind or a
+/// metric that the first release lacks.
+///
+/// An agent of that release drops its connection when it cannot read an assignment, and would get
+/// the same assignment each time that it came back. With the reduced header it gets as far as
+/// compiling the plan, which it refuses with a reason.
+fn reduced_for_first_release(header: &v1::RunHeader) -> Option<v1::RunHeader> {
+    let outline = header.outline.as_ref()?;
+    let tracked = outline.steps.iter().flat_map(|step| &step.rounds).flat_map(|step| &step.tracked);
+    let mut metrics = tracked
+        .map(|figure| figure.metric)
+        .chain(outline.reports.iter().map(|report| report.metric))
+        .chain(outline.gates.iter().map(|gate| gate.metric));
+
+    // These are the highest values of their enums in the first release.
+    let is_known = metrics.all(|metric| metric <= v1::Metric::BusySeconds as i32)
+        && outline.reports.iter().all(|report| report.kind <= v1::ReportKind::SteadyState as i32);
+    if is_known {
+        return None;
+    }
+
+    let mut outline = v1::Outline { reports: Vec::new(), gates: Vec::new(), ..outline.clone() };
+    for rounds in outline.steps.iter_mut().flat_map(|step| &mut step.rounds) {
+        rounds.tracked.clear();
+    }
+    Some(v1::RunHeader { outline: Some(outline), references: Vec::new(), ..header.clone() })
+}
+
 impl TryFrom<v1::OpenSessionResponse> for ToAgent {
     type Error = Malformed;
 
     fn try_from(response: v1::OpenSessionResponse) -> Result<Self, Malformed> {
         Ok(match response.message.ok_or(Malformed("message"))? {
             WireToAgent::Assign(assign) => Self::Assign(Box::new(Assignment {
-                header: convert_required(assign.header, "header")?,
+                header: match assign.full_header.map(Header::try_from) {
+                    Some(Ok(header)) => header,
+                    _ => convert_required(assign.header, "header")?,
+                },
                 part: convert_required(assign.part, "part")?,
                 first_step: assign.first_step,
                 drives: convert_all(assign.drives)?,

@@ -5,7 +5,7 @@ use ssdrig_model::fixtures::drive;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_model::session::{Assignment, FromAgent, ToAgent};
-use ssdrig_plan_compiler::fixtures::finished_run;
+use ssdrig_plan_compiler::fixtures::{finished_run, header};
 
 use super::*;
 
@@ -30,6 +30,17 @@ fn a_whole_run_crosses_the_wire_unchanged() {
         first_step: 1,
         drives: vec![drive("a")],
     }));
+    assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&assignment).into()), assignment);
+}
+
+#[test]
+fn an_agent_gets_the_gates_that_an_older_agent_could_not_read() {
+    let plan = "step = [{ do = 'fill' }]
+        gate = [{ step = 'fill', direction = 'write', at_least = 1 }]";
+    let header = header(plan, 1);
+    let part = PartId { run: header.key, index: 0, attempt: 1 };
+    let assignment =
+        ToAgent::Assign(Box::new(Assignment { header, part, first_step: 0, drives: Vec::new() }));
     assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&assignment).into()), assignment);
 }
 
