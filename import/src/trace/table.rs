@@ -6,7 +6,7 @@ use ssdrig_model::text::Complaint;
 use ssdrig_model::trace_options::TraceFormat;
 
 use super::fields::{hash_device_name, parse_number};
-use super::layouts::{Column, LAYOUTS, Layout, RowKind};
+use super::layouts::{Column, LAYOUTS, Layout, OpCode, RowKind};
 
 /// The most lines of title that can come before the table.
 const MAX_TITLE_LINES: usize = 10;
@@ -59,7 +59,11 @@ pub(super) fn find(head: &[&str], stated: Option<TraceFormat>) -> Result<Option<
             if let Some(table) = Table::with_header(layout, separator, head) {
                 return Ok(Some(table));
             }
-            candidates.extend(Table::without_header(layout, separator, head));
+            // Nearly any small number is a SCSI code, so such a column is no evidence by itself.
+            let is_believable = |(table, _): &(Table, usize)| {
+                stated.is_some() || !table.is_doubtful || layout.op_code != OpCode::Scsi
+            };
+            candidates.extend(Table::without_header(layout, separator, head).filter(is_believable));
         }
     }
 
@@ -175,7 +179,7 @@ impl Table {
         self.split_row(line).is_ok_and(|row| {
             matches!(self.layout.op_code.parse(row.op), Some(RowKind::Request(_)))
                 && row.offset.parse::<u64>().is_ok()
-                && row.length.parse::<u64>().is_ok()
+                && row.length.parse::<u64>().is_ok_and(|length| length > 0 || self.layout.allows_empty_requests)
         })
     }
 

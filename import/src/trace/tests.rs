@@ -254,6 +254,7 @@ fn a_bad_or_empty_file_gives_an_error_that_says_what_is_wrong() {
         (b"1.28166E+17,h,0,Read,0,512,1\n", "a spreadsheet has rounded"),
         (b"1 0 0 8 1\n2 0 0 0 1\n", "line 2: this request has 0 bytes"),
         (b"8,0 0 1 0.1 7 D W 64 + 8 [a]\n8,0 0 2 0.2 7 D W 64", "line 2: this line has no SECTOR"),
+        (b"1538323200;2.048;8;1;5\n", "is in no format"),
         (b"0.5 0 0 1048576 1\n", "--address-unit bytes"),
         (b"x 0 0 8 1\n2 0 0 8 1\n", "line 1: `x` is not"),
         (b"id,rw,length,offset,time\n1,r,512,4096,1\n", "is in no format"),
@@ -328,9 +329,9 @@ fn cloudphysics_times_that_mostly_repeat_are_read_as_seconds() {
 
 #[test]
 fn a_file_that_fits_two_formats_is_refused_until_one_is_stated() {
-    let text = "7,16,8,1,3";
+    let text = "1538323200\t16\t8\t1\t3";
     let error = read_file(text).unwrap_err();
-    assert!(error.contains("tencent or cloudphysics"), "{error}");
+    assert!(error.contains("tencent or disksim"), "{error}");
 
     let stated = |format| TraceOptions { format: Some(format), ..Default::default() };
     let (_, as_tencent) = read_with(text, stated(TraceFormat::Tencent)).unwrap();
