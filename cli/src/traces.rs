@@ -47,7 +47,7 @@ pub fn pack_all(
             continue;
         }
         let path = resolve_path(source, &trace.name);
-        let mut reader = open(&trace.name, &path, TraceOptions::default())?;
+        let mut reader = open(&trace.name, &path, trace.options)?;
         let hash = match open_library()?.pack(&mut reader) {
             Ok(Ok(hash)) => hash,
             Ok(Err(complaint)) => return Err(bad_trace(&path, complaint)),
@@ -58,7 +58,11 @@ pub fn pack_all(
                 )));
             }
         };
-        source.traces.insert(trace.name.clone(), hash);
+        source.traces.insert(trace.key(), hash);
+        let assumptions = reader.assumptions();
+        if !assumptions.is_empty() {
+            source.trace_assumptions.insert(trace.key(), assumptions.join(". Also, "));
+        }
         for remark in reader.remarks() {
             stderr::warn(format_args!("{path:?}: {remark}"));
         }

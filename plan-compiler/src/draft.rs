@@ -10,6 +10,7 @@ use ssdrig_model::plan::{
     TraceRef, Transfer, VariedSizes, WriteData,
 };
 use ssdrig_model::text::Complaint;
+use ssdrig_model::trace_options::TraceOptions;
 use ssdrig_model::units::{self, Amount, Extent, GIB, KIB, Rate, Share};
 
 /// `--shorten` never cuts a duration below this.
@@ -59,6 +60,7 @@ pub(crate) struct Draft {
     pub rounds: Option<u32>,
     pub steady_limits: SteadyLimits,
     pub trace: Option<TraceRef>,
+    pub trace_options: TraceOptions,
     pub timing: ReplayTiming,
     pub fit: TraceFit,
     pub write_cache: Option<bool>,
@@ -327,6 +329,9 @@ impl Draft {
             return Err(Complaint::new("this step does not say what to replay")
                 .help("add trace = \"FILE\""));
         };
+        if trace.is_synthetic() {
+            trace.options.check_none_for_built_in()?;
+        }
         Ok(Replay { trace, timing: self.timing, fit: self.fit, facts: TraceFacts::default() })
     }
 

@@ -232,7 +232,9 @@ impl<'a> Expander<'a, '_> {
         }
         let shortened_by = draft.shorten(self.source.shorten);
         if let Some(trace) = &mut draft.trace {
-            trace.hash = self.source.traces.get(&trace.name).copied();
+            trace.options = draft.trace_options;
+            trace.hash = self.source.traces.get(&trace.key()).copied();
+            trace.assumptions = self.source.trace_assumptions.get(&trace.key()).cloned();
         }
 
         let coordinates = values.outer.iter().chain(values.own);

@@ -8,6 +8,7 @@ use ssdrig_model::plan::{
     SYNTHETIC_TRACES, Skew, StepKind, TraceFit, TraceRef,
 };
 use ssdrig_model::text::{Complaint, name_of, nearest};
+use ssdrig_model::trace_options::{AddressUnit, TimeUnit, TraceFormat};
 use ssdrig_model::units::{self, Amount, Decimal, Extent, Rate, Share};
 
 use crate::document::Node;
@@ -615,6 +616,39 @@ pub static STEP_KEYS: &[Key] = &[
         read: read_trace,
     },
     Key {
+        name: "trace_format",
+        about: "The format of the trace's file, if it cannot be detected",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind == StepKind::Replay,
+        read: |draft, node| {
+            let format = TraceFormat::parse(node.text()?)?;
+            draft.trace_options.format = Some(format);
+            Ok(NormalValue::text(format.name()))
+        },
+    },
+    Key {
+        name: "address_unit",
+        about: "What the trace's offsets count: \"bytes\", \"sectors\", or blocks of a given size",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind == StepKind::Replay,
+        read: |draft, node| {
+            let unit = AddressUnit::parse(node.text()?)?;
+            draft.trace_options.address_unit = Some(unit);
+            Ok(NormalValue::text(unit))
+        },
+    },
+    Key {
+        name: "time_unit",
+        about: "The unit of the trace's times",
+        value_type: ValueType::OneOf(&["ns", "100ns", "us", "ms", "s"]),
+        applies_to: |kind| kind == StepKind::Replay,
+        read: |draft, node| {
+            let unit = TimeUnit::parse(node.text()?)?;
+            draft.trace_options.time_unit = Some(unit);
+            Ok(NormalValue::text(unit.symbol()))
+        },
+    },
+    Key {
         name: "timing",
         about: "When a trace's requests are sent",
         value_type: ValueType::OneOf(&["recorded", "no-idle"]),
@@ -780,7 +814,7 @@ fn read_trace(draft: &mut Draft, node: &Node) -> Result<NormalValue, Complaint> 
     let given = node.text()?;
     let built_in = SYNTHETIC_TRACES.into_iter().find(|name| name.eq_ignore_ascii_case(given));
     let name = built_in.unwrap_or(given);
-    draft.trace = Some(TraceRef { name: name.to_owned(), hash: None });
+    draft.trace = Some(TraceRef { name: name.to_owned(), ..TraceRef::default() });
     Ok(NormalValue::text(name))
 }
 

@@ -275,6 +275,29 @@ fn an_assumed_unit_of_addresses_is_stated_and_a_flag_changes_it() {
 }
 
 #[test]
+fn a_replay_notes_an_assumed_unit_and_each_step_can_read_the_file_its_own_way() {
+    let home = home!();
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
+    home.write("t.trace", TRACE_IN_BYTES);
+    home.write_plan(&[
+        "name = 'stated', do = 'replay', trace = 't.trace', address_unit = 'Bytes', \
+         time_unit = 's', trace_format = 'disksim'",
+        "name = 'assumed', do = 'replay', trace = 't.trace'",
+    ]);
+    home.run("check plan.toml", 0).assert_stderr_has("read as 512-byte sectors");
+
+    for command in ["run plan.toml --sim textbook", "submit plan.toml --on host=rig --wait"] {
+        let report = home.json(command);
+        assert_eq!(row(&report, "stated")["write"]["bytes"], 8192.0);
+        assert!(number(&row(&report, "stated")["seconds"]) >= 2.5);
+        assert!(!note_codes(&report, "stated").contains(&"trace-assumed"));
+        assert_eq!(row(&report, "assumed")["write"]["bytes"], 8192.0 * 512.0);
+        assert!(note_codes(&report, "assumed").contains(&"trace-assumed"));
+    }
+}
+
+#[test]
 fn an_archive_of_one_trace_is_read_and_an_archive_of_several_is_refused() {
     let home = home!();
     fs::create_dir(home.path("day")).unwrap();

@@ -246,7 +246,7 @@ impl MetricsService for OtlpReceiver {
 }
 
 /// Starts the binary with `arguments`. It exports its spans and metrics to the collector at
-/// `address` every 100 ms, and logs as JSON. `protocol` is `"grpc"` or `"http/protobuf"`.
+/// `address` every 100 ms, and logs as JSON. `protocol` is one of OTLP's, such as `"grpc"`.
 pub fn spawn_exporting(home: &Home, arguments: &str, address: &str, protocol: &str) -> Process {
     let mut command = home.command(arguments);
     command

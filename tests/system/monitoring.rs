@@ -163,12 +163,12 @@ fn every_query_of_grafana_and_the_alerts_finds_data_in_the_demo() {
     }
 }
 
-/// rotel is a third-party OTLP collector. It receives what ssdrig exports in either protocol, and
+/// rotel is a third-party OTLP collector. It receives what ssdrig exports in each protocol, and
 /// passes on what it has understood to the test's own receiver.
 #[test]
 #[ignore = "needs rotel"]
 fn a_collector_gets_one_connected_trace_and_the_metrics_over_each_protocol() {
-    for protocol in ["grpc", "http/protobuf"] {
+    for protocol in ["grpc", "http/protobuf", "http/json"] {
         let home = home!();
         let receiver = OtlpReceiver::start();
         let grpc_address = free_address();

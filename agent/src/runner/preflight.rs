@@ -24,8 +24,8 @@ use crate::ledger::{Ledger, PowerCuts};
 pub(super) struct Preflight<'a> {
     plan: &'a Plan,
     config: &'a AgentConfig,
-    /// What each of the plan's traces holds, by the trace's name.
-    traces: HashMap<&'a str, TraceFacts>,
+    /// What each of the plan's traces holds, by the trace's key.
+    traces: HashMap<String, TraceFacts>,
 }
 
 impl<'a> Preflight<'a> {
@@ -41,7 +41,7 @@ impl<'a> Preflight<'a> {
                 let reason = format!("the trace {} cannot be read: {error}", trace.name);
                 Halt::new(Outcome::RigFailed, reason)
             })?;
-            traces.insert(trace.name.as_str(), facts);
+            traces.insert(trace.key(), facts);
         }
         Ok(Self { plan, config, traces })
     }
@@ -74,7 +74,7 @@ impl<'a> Preflight<'a> {
             let Some(replay) = task.load().and_then(|load| load.options.replay.as_ref()) else {
                 continue;
             };
-            let facts = self.traces[replay.trace.name.as_str()];
+            let facts = self.traces[&replay.trace.key()];
             task.fit_trace(facts, &bay.drive, step.skip_if_unsupported)
                 .map_err(|halt| step.cannot_run_on(&bay.drive.name, halt))?;
         }

@@ -135,10 +135,20 @@ impl Table {
 
     /// Splits a line into its cells, and removes the spaces and quotes around each one.
     fn cells<'a>(&self, line: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
-        let separator = self.separator;
-        line.split(move |c: char| c == separator || (separator == SPACES && c.is_whitespace()))
-            .filter(move |cell| separator != SPACES || !cell.is_empty())
-            .map(|cell| cell.trim().trim_matches('"').trim())
+        let uses_spaces = self.separator == SPACES;
+        let mut words = line.split_whitespace();
+        let mut cells = line.split(self.separator);
+        std::iter::from_fn(move || {
+            let cell = if uses_spaces { words.next() } else { cells.next() }?;
+            // Trimming is slow, and nearly every cell of a long trace needs none.
+            if let [first, .., last] | [first @ last] = cell.as_bytes()
+                && first.is_ascii_alphanumeric()
+                && last.is_ascii_alphanumeric()
+            {
+                return Some(cell);
+            }
+            Some(cell.trim().trim_matches('"').trim())
+        })
     }
 
     /// Returns the published position of the column that each cell of `line` names.
@@ -179,7 +189,10 @@ impl Table {
         self.split_row(line).is_ok_and(|row| {
             matches!(self.layout.op_code.parse(row.op), Some(RowKind::Request(_)))
                 && row.offset.parse::<u64>().is_ok()
-                && row.length.parse::<u64>().is_ok_and(|length| length > 0 || self.layout.allows_empty_requests)
+                && row
+                    .length
+                    .parse::<u64>()
+                    .is_ok_and(|length| length > 0 || self.layout.allows_empty_requests)
         })
     }
 

@@ -472,7 +472,7 @@ fn a_damaged_copy_is_noticed_and_set_aside() {
     let mut file = File::options().append(true).open(library.path(hash)).unwrap();
     file.write_all(&[0; 4]).unwrap();
 
-    assert!(library.read_facts(&TraceRef { name: "a".into(), hash: Some(hash) }).is_err());
+    assert!(library.read_facts(&TraceRef { hash: Some(hash), ..Default::default() }).is_err());
     assert!(!library.has(hash));
 }
 
@@ -532,7 +532,7 @@ proptest! {
         let library = TraceLibrary::in_home(home.path());
         let hash = library.pack(original.iter().copied().map(Ok::<_, ()>)).unwrap().unwrap();
 
-        let trace = TraceRef { name: "a".into(), hash: Some(hash) };
+        let trace = TraceRef { hash: Some(hash), ..Default::default() };
         let unpacked: Vec<_> = library.open(&trace).unwrap().map(Result::unwrap).collect();
         prop_assert_eq!(unpacked, original);
     }

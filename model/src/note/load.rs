@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::Note;
+use crate::text::printable;
 use crate::units::{KIB, format_size, rough_duration};
 
 impl Note {
@@ -107,6 +108,14 @@ impl Note {
              requests. Do not compare this figure with the published ones."
         );
         Self::caveat("synthetic-trace", text)
+    }
+
+    /// The trace's file did not say how to read it. `assumptions` come from whoever submitted the
+    /// plan, and are worded to follow "Note that".
+    pub fn trace_assumed(assumptions: &str) -> Self {
+        const MAX_CHARS: usize = 1000;
+        let assumptions: String = printable(assumptions).chars().take(MAX_CHARS).collect();
+        Self::caveat("trace-assumed", format!("Note that {assumptions}."))
     }
 
     /// The replay differs from its trace. `adjustment` says how, and is worded to follow "To fit

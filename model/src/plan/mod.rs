@@ -57,8 +57,10 @@ pub struct PlanSource {
     /// The argument of `--shorten`, by which every duration is divided.
     pub shorten: u32,
     /// The hash of each trace that a step names by its path, as the file was when the plan was
-    /// submitted.
+    /// submitted. The map's keys come from [`TraceRef::key`].
     pub traces: BTreeMap<String, TraceHash>,
+    /// What was assumed in reading each of those traces, if anything was.
+    pub trace_assumptions: BTreeMap<String, String>,
 }
 
 impl PlanSource {
@@ -69,6 +71,7 @@ impl PlanSource {
             sets: Vec::new(),
             shorten: 1,
             traces: BTreeMap::new(),
+            trace_assumptions: BTreeMap::new(),
         }
     }
 }
@@ -88,14 +91,14 @@ pub struct Plan {
 impl Plan {
     /// Returns each trace that the plan replays, once, in the order of their names.
     pub fn traces(&self) -> Vec<&TraceRef> {
-        let mut by_name = BTreeMap::new();
+        let mut by_key = BTreeMap::new();
         for step in &self.steps {
             if let StepAction::Transfer(transfer) = &step.action
                 && let Some(replay) = &transfer.options.replay
             {
-                by_name.insert(&replay.trace.name, &replay.trace);
+                by_key.insert(replay.trace.key(), &replay.trace);
             }
         }
-        by_name.into_values().collect()
+        by_key.into_values().collect()
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::ids::TraceHash;
+use crate::trace_options::TraceOptions;
 
 /// The names of the traces that are built into ssdrig.
 pub const SYNTHETIC_TRACES: [&str; 5] = [
@@ -26,13 +27,17 @@ pub struct Replay {
 }
 
 /// The name and the hash by which a plan refers to a trace.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TraceRef {
     /// The name of a built-in trace, or the path as the plan gives it. Only the `ssdrig` command
     /// opens that path. A lab's agents and coordinator know the file by its hash.
     pub name: String,
     /// The hash of the trace's contents, if it came from a file.
     pub hash: Option<TraceHash>,
+    /// How the step says that the file is to be read.
+    pub options: TraceOptions,
+    /// What had to be assumed in reading the file, such as the unit of its addresses.
+    pub assumptions: Option<String>,
 }
 
 /// When a replay sends each request.
@@ -77,6 +82,11 @@ pub struct TraceFacts {
 }
 
 impl TraceRef {
+    /// Identifies the trace within its plan. One file that is read in two ways is two traces.
+    pub fn key(&self) -> String {
+        format!("{}{}", self.name, self.options)
+    }
+
     pub fn is_synthetic(&self) -> bool {
         SYNTHETIC_TRACES.contains(&self.name.as_str())
     }

@@ -46,6 +46,9 @@ impl Task {
         if replay.trace.is_synthetic() {
             self.notes.push(Note::synthetic_trace(&replay.trace.name));
         }
+        if let Some(assumptions) = &replay.trace.assumptions {
+            self.notes.push(Note::trace_assumed(assumptions));
+        }
         if facts.trims > 0 && !drive.can_trim {
             if !may_skip_trims {
                 let reason = "the trace has TRIMs, and the drive has none; to leave them out, add \

@@ -20,13 +20,14 @@ impl_wire_enum!(ReportKind as v1::ReportKind: Table, Recovery, Scaling, Cliff, S
 
 impl From<&PlanSource> for v1::PlanSource {
     fn from(source: &PlanSource) -> Self {
-        let PlanSource { file, text, sets, shorten, traces } = source.clone();
+        let PlanSource { file, text, sets, shorten, traces, trace_assumptions } = source.clone();
         Self {
             file,
             text,
             sets,
             shorten,
             traces: traces.into_iter().map(|(path, hash)| (path, hash.0.into())).collect(),
+            trace_assumptions: trace_assumptions.into_iter().collect(),
         }
     }
 }
@@ -46,6 +47,7 @@ impl TryFrom<v1::PlanSource> for PlanSource {
             // A client that does not set `shorten` sends 0, and wants the durations unchanged.
             shorten: source.shorten.max(1),
             traces,
+            trace_assumptions: source.trace_assumptions.into_iter().collect(),
         })
     }
 }
