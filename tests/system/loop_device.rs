@@ -373,3 +373,25 @@ fn a_run_records_the_kernels_settings_and_notes_the_sizes_that_the_drive_got() {
     assert!(schedulers.contains(&format!("[{}]", setup["scheduler"].as_str().unwrap())));
     assert!(home.run("report 2", 0).stdout.contains("nomerges 2, max_sectors_kb 128"));
 }
+
+#[test]
+#[ignore = "needs root and losetup"]
+fn each_sync_write_and_each_trim_of_a_mix_reaches_the_kernel() {
+    let home = home!();
+    let device = enroll_disk(&home, "");
+    // A step with TRIMs runs on the thread pool, and one without runs on io_uring.
+    for trims in ["0%", "10%"] {
+        home.write_plan(&[&format!(
+            "do = 'random-mixed', trims = '{trims}', sync = true, bytes = '2MiB'"
+        )]);
+        let before = device.counts();
+        let report = home.json("run plan.toml --drive disk");
+        let kernel = device.counts().since(before);
+
+        // A loop device has no FUA, so Linux flushes it after each sync write.
+        assert!(kernel.flushes >= total(&report, "write", "ios"), "{kernel:?}");
+        assert_eq!(kernel.bytes_written, total(&report, "write", "bytes"));
+        assert_eq!(kernel.bytes_discarded, total(&report, "trim", "bytes"));
+        assert_eq!(resize_note(&report, "random-mixed"), None);
+    }
+}

@@ -108,7 +108,7 @@ pub(super) fn run_io(
     if let Some(halt) = output.start_failure {
         return Err(halt);
     }
-    let traffic_notes = traffic_notes(&traffic, &output.results);
+    let traffic_notes = traffic_notes(bay, &traffic, &output.results);
 
     let mut streams = Vec::new();
     for (step, result) in output.results {
@@ -131,11 +131,19 @@ fn watched_devices(bay: &BayRunner<RealDrive>) -> Vec<BlockDevice> {
 }
 
 /// Returns the notes that the kernel's I/O counters give every stream of a step.
-fn traffic_notes(traffic: &TrafficWatch, results: &[(u32, JobResult)]) -> Vec<Note> {
+fn traffic_notes(
+    bay: &BayRunner<RealDrive>,
+    traffic: &TrafficWatch,
+    results: &[(u32, JobResult)],
+) -> Vec<Note> {
     let measurements: Vec<_> = results.iter().map(|(_, result)| &result.measurement).collect();
     let own_bytes = measurements.iter().map(|measurement| measurement.bytes_with_warmup()).sum();
     let mut notes = traffic.foreign_traffic_notes(own_bytes);
 
+    // The kernel may follow a sync write with a flush, which it counts as one more write.
+    if bay.progress.current().any(|(_, task)| WriteSettings::for_task(task).are_synced) {
+        return notes;
+    }
     // The kernel counts I/Os that failed or were given up, and the engine does not. So the two
     // counts can be compared only if every stream completed.
     if results.iter().all(|(_, result)| result.end == JobEnd::Done)
