@@ -2,8 +2,6 @@
 //! that carries out a plan's steps). A drive is either simulated, or real and *enrolled*, which
 //! means that the user has permitted ssdrig to overwrite it.
 
-#![allow(dead_code, reason = "the bench command follows")]
-
 use std::path::{Path, PathBuf};
 
 use ssdrig_model::drive::{Drive, EraseMethod, EraseSupport, Medium, WriteCacheSupport};

@@ -18,7 +18,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::plan::Plan;
 use ssdrig_model::task::Task;
 
-use crate::inventory::Inventory;
+use crate::inventory::{BenchTarget, Inventory};
 use crate::runner::{Attempt, Runner, check_memory};
 use crate::spool::Spool;
 use crate::spool_writer;
@@ -66,6 +66,22 @@ impl<'a> LocalRun<'a> {
         // memory. The parts may run at the same time, so the total must fit too.
         check_memory(parts.iter().map(Runner::ledger_bytes).sum())?;
         Ok(Self { parts })
+    }
+
+    /// Takes the folder, device or file of an `ssdrig bench`, and checks that it can run `plan`.
+    pub fn prepare_bench(
+        inventory: &'a Inventory,
+        library: &'a TraceLibrary,
+        plan: &Plan,
+        target: &BenchTarget,
+    ) -> Result<Self, Halt> {
+        let taken = inventory.take_bench_target(target)?;
+        Ok(Self { parts: vec![Runner::with_drives(inventory, library, plan, taken, 0, 1)?] })
+    }
+
+    /// Returns whether the data of any of the run's real drives is in RAM, as it is on a tmpfs.
+    pub fn is_in_memory(&self) -> bool {
+        self.parts.iter().any(Runner::is_in_memory)
     }
 
     /// Returns each drive or striped volume, with its tasks (the plan's steps, fitted to it).

@@ -124,16 +124,30 @@ fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> Coordi
 
 /// Reads and compiles a plan. The trace files that it replays are copied into the home.
 pub fn plan(args: PlanArgs) -> Result<(PlanSource, Plan), Failure> {
-    let mut source = match builtin::find(&args.plan) {
-        Some(source) => source,
-        None => PlanSource::new(&args.plan, &read_custom("plan", &args.plan, builtin::names())?),
-    };
+    let mut source = plan_source(&args.plan)?;
     source.shorten = args.shorten;
     source.sets = args.sets;
     if let Some(repeats) = args.repeat {
         source.sets.push(format!("plan.repeat={repeats}"));
     }
+    compile_plan(source)
+}
 
+/// Returns the built-in plan of this name, or else the plan in this file. The name `-` stands for
+/// standard input.
+pub fn plan_source(name_or_path: &str) -> Result<PlanSource, Failure> {
+    if name_or_path == "-" {
+        // The name is shown in messages, and is also the plan's own if the plan gives none.
+        return Ok(PlanSource::new("stdin", &read_small_file("plan", Path::new("-"))?));
+    }
+    if let Some(source) = builtin::find(name_or_path) {
+        return Ok(source);
+    }
+    Ok(PlanSource::new(name_or_path, &read_custom("plan", name_or_path, builtin::names())?))
+}
+
+/// Compiles a plan, and copies the trace files that it replays into the home.
+pub fn compile_plan(mut source: PlanSource) -> Result<(PlanSource, Plan), Failure> {
     let plan = ssdrig_plan_compiler::compile(&source)?;
     traces::pack_all(&mut source, &plan, || Ok(TraceLibrary::in_home(&home()?)))?;
     Ok((source, plan))

@@ -13,7 +13,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ssdrig_model::drive::Drive;
+use ssdrig_model::drive::{Drive, DriveChange};
 use ssdrig_model::health::Health;
 
 use super::holes::holes;
@@ -167,6 +167,21 @@ impl Claim {
         }
     }
 
+    /// Returns why the drive does not permit `change`, with what the user can do about that, or
+    /// `None` if it does.
+    pub fn why_not_permitted(&self, change: DriveChange) -> Option<String> {
+        match self {
+            Self::Writable(_) => None,
+            Self::Scratch(_) if !change.is_external() => None,
+            Self::Scratch(_) => Some(
+                "only an enrolled drive is handed to another program. Use `ssdrig enroll FILE \
+                 --name NAME --create SIZE`, and then `ssdrig run PLAN --drive NAME`"
+                    .to_owned(),
+            ),
+            Self::ReadOnly(claim) => Some(claim.explain_limit()),
+        }
+    }
+
     /// Returns the byte ranges of a sparse file's first [`MAX_HOLES`] holes. A device has none.
     pub fn holes(&self) -> Vec<Range<u64>> {
         holes(self.file(), self.size_bytes()).take(MAX_HOLES).collect()
@@ -181,20 +196,5 @@ impl Claim {
         } else {
             DriveWatch::new(self)
         }
-    }
-}
-
-impl Claim {
-    /// Returns why a plan that writes cannot run on the drive, if it cannot.
-    pub fn write_obstacle(&self) -> Option<&'static str> {
-        match self {
-            Self::Writable(claim) => claim.write_obstacle(),
-            Self::Scratch(_) => None,
-            Self::ReadOnly(_) => Some("it is enrolled read-only"),
-        }
-    }
-
-    pub fn enrolment(&self) -> &Enrolment {
-        self.enrolled().expect("a run takes only enrolled drives").0
     }
 }

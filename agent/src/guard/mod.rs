@@ -14,8 +14,6 @@
 //! longer message: the caller puts the drive's name before a text such as "it is in use".
 //! `docs/safety.md` describes the checks for users.
 
-#![allow(dead_code, reason = "the bench command follows")]
-
 mod blkid;
 mod by_path;
 mod claim;

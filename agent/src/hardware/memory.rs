@@ -1,7 +1,5 @@
 //! Finds out how much memory the host has free, and whether a file or a device is really in it.
 
-#![allow(dead_code, reason = "the bench command follows")]
-
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;

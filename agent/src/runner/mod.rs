@@ -12,7 +12,7 @@
 //!   (warnings about its figures). For a latency target, [`rate_search`] first finds the rate.
 //! - [`volume`] applies a step to the bay's one drive, or to each member of its striped volume.
 //! - [`erase`], [`health`], [`write_cache`], [`hook`] and [`power_meter`] hold the logic of what a
-//!   step does to a drive besides I/O. They reach the drive through [`control::DriveControl`].
+//!   step does to a drive besides I/O. They reach the drive through the traits of [`control`].
 //!
 //! None of the layers below [`part`] knows whether a drive is real. [`real`] and [`simulated`]
 //! each implement `DriveControl`, and each runs the engine in its own way: on threads in
@@ -126,8 +126,22 @@ impl<'a> Runner<'a> {
         first_bay: u32,
         bay_count: u32,
     ) -> Result<Self, Halt> {
-        let TakenDrives { config, drives, handles } = inventory.take(wanted)?;
+        Self::with_drives(inventory, library, plan, inventory.take(wanted)?, first_bay, bay_count)
+    }
+
+    /// Does the same as [`prepare`](Self::prepare), with drives that have been `taken` already.
+    pub fn with_drives(
+        inventory: &'a Inventory,
+        library: &'a TraceLibrary,
+        plan: &Plan,
+        taken: TakenDrives,
+        first_bay: u32,
+        bay_count: u32,
+    ) -> Result<Self, Halt> {
+        let TakenDrives { config, drives, handles } = taken;
         let preflight = Preflight::new(plan, &config, library)?;
+        // This comes before the fitting, which may skip a step or find fault with another.
+        preflight.check_permissions(&handles)?;
         for drive in drives.iter().filter(|drive| !drive.is_simulated()) {
             real::check_configured_cpus(&drive.name, &config)?;
         }
@@ -156,6 +170,12 @@ impl<'a> Runner<'a> {
     /// Returns the part's drives, as they were when the runner took them.
     pub fn drives(&self) -> Vec<Drive> {
         self.drives.clone()
+    }
+
+    /// Returns whether the data of any of the part's real drives is in RAM.
+    pub fn is_in_memory(&self) -> bool {
+        let mut drives = self.bays.iter().flat_map(|bay| bay.drives.all());
+        drives.any(|drive| matches!(drive, TakenDrive::Real(claim) if claim.is_in_memory()))
     }
 
     /// Returns each bay's drive or volume, with the tasks that it will do.

@@ -2,13 +2,12 @@
 //! unreadable traces, unknown hooks and meters, unwritable drives, and too little memory.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::Path;
 
 use ssdrig_import::trace::TraceLibrary;
-use ssdrig_model::drive::Drive;
+use ssdrig_model::drive::{Drive, DriveChange};
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::plan::{Plan, Step, TraceFacts};
+use ssdrig_model::plan::{Plan, Step, StepAction, TraceFacts};
 use ssdrig_model::task::{Load, Task, TaskAction};
 use ssdrig_model::units::rough_size;
 
@@ -17,6 +16,8 @@ use super::progress::BayProgress;
 use super::volume::BayDrives;
 use crate::config::{AgentConfig, HookEffect};
 use crate::device::STAMP_UNIT_BYTES;
+use crate::guard::Claim;
+use crate::hardware::memory;
 use crate::inventory::TakenDrive;
 use crate::ledger::{Ledger, PowerCuts};
 
@@ -44,6 +45,35 @@ impl<'a> Preflight<'a> {
             traces.insert(trace.key(), facts);
         }
         Ok(Self { plan, config, traces })
+    }
+
+    /// Refuses the plan if any of its steps would do something that one of `drives` does not permit,
+    /// such as writing to a drive that is read-only.
+    pub fn check_permissions(&self, drives: &[TakenDrive]) -> Result<(), Halt> {
+        for drive in drives {
+            let TakenDrive::Real(claim) = drive else { continue };
+            for step in &self.plan.steps {
+                for change in self.changes(step) {
+                    if let Some(why) = claim.why_not_permitted(change) {
+                        let reason = format!("it {}, and {why}", change.describe());
+                        let refusal = Halt::new(Outcome::Refused, reason);
+                        return Err(step.cannot_run_on(claim.name(), refusal));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists the ways in which `step` changes a drive, including what its trace does.
+    fn changes(&self, step: &Step) -> Vec<DriveChange> {
+        let mut changes = step.changes();
+        if let StepAction::Transfer(transfer) = &step.action
+            && let Some(replay) = &transfer.options.replay
+        {
+            changes.extend(self.traces[replay.trace.name.as_str()].changes());
+        }
+        changes
     }
 
     /// Checks that a bay's `drives` can do its tasks, and gives the bay an empty ledger (the record
@@ -85,7 +115,7 @@ impl<'a> Preflight<'a> {
     fn check_writable(&self, tasks: &[Task], drives: &[TakenDrive]) -> Result<(), Halt> {
         let Some(first_change) = tasks.iter().position(Task::changes_drive) else { return Ok(()) };
         for drive in drives {
-            if let TakenDrive::Real(claim) = drive
+            if let TakenDrive::Real(Claim::Writable(claim)) = drive
                 && let Some(obstacle) = claim.write_obstacle()
             {
                 let refusal = Halt::new(Outcome::Refused, obstacle);
@@ -209,7 +239,7 @@ fn writes_whole_stamp_units(task: &Task, load: &Load) -> bool {
 
 /// Refuses a run whose ledgers would need more than half of the memory that is free.
 pub(crate) fn check_memory(needed_bytes: u64) -> Result<(), Halt> {
-    let Some(free_bytes) = free_memory_bytes() else { return Ok(()) };
+    let Some(free_bytes) = memory::free_bytes() else { return Ok(()) };
     let spare_bytes = free_bytes / 2;
     if needed_bytes <= spare_bytes {
         return Ok(());
@@ -222,29 +252,4 @@ pub(crate) fn check_memory(needed_bytes: u64) -> Result<(), Halt> {
         rough_size(spare_bytes)
     );
     Err(Halt::new(Outcome::Refused, reason))
-}
-
-/// Returns the memory that the machine has free, or the limit of this process's control group if
-/// that is less.
-fn free_memory_bytes() -> Option<u64> {
-    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
-    let available = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    let available_kib: u64 = available.trim_end_matches("kB").trim().parse().ok()?;
-    let mut free_bytes = available_kib << 10;
-
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own_group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    // The limit of each ancestor group applies to this process too.
-    for group in Path::new(own_group).ancestors() {
-        if let Some(limit_bytes) = memory_limit_bytes(group) {
-            free_bytes = free_bytes.min(limit_bytes);
-        }
-    }
-    Some(free_bytes)
-}
-
-/// Returns the memory limit of a control group, or `None` if the group has no limit.
-fn memory_limit_bytes(group: &Path) -> Option<u64> {
-    let path = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
-    fs::read_to_string(path).ok()?.trim().parse().ok()
 }

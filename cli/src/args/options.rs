@@ -24,7 +24,7 @@ pub struct LabArgs {
 /// A plan, and the options that change it for one run.
 #[derive(Debug, Args)]
 pub struct PlanArgs {
-    /// A built-in plan's name, or a TOML file.
+    /// A built-in plan's name, a TOML file, or - for standard input.
     pub plan: String,
     /// Change one key of the plan, as in torture.duration=10s. STEP names a step, a stream or a
     /// workload, or is `defaults` or `target`.

@@ -1,11 +1,13 @@
 //! What ssdrig knows about a drive: which one it is, how it is attached, and what it can do.
 
+mod change;
 mod lease;
 mod stripe;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use change::DriveChange;
 pub use lease::{Isolation, Lease};
 pub use stripe::{StripeSet, StripeSetError};
 

@@ -33,7 +33,7 @@ pub(in crate::runner) struct RealDrive {
 }
 
 impl RealDrive {
-    pub(super) fn new(claim: Claim, _host: &str, epoch: Instant) -> Result<Self, Halt> {
+    pub(super) fn new(claim: Claim, epoch: Instant) -> Result<Self, Halt> {
         let pattern = Pattern::random().map_err(|error| host_failure("make test data", error))?;
         Ok(Self { claim, pattern, epoch })
     }

@@ -4,6 +4,7 @@
 mod drive;
 mod interference;
 mod placement;
+mod scratch;
 mod workers;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use ssdrig_model::note::Note;
 
 use self::drive::RealDrive;
 pub(super) use self::placement::check_configured_cpus;
+use self::scratch::StepOrder;
 use super::PreparedBay;
 use super::bay::{BayRunner, GroupSync, StepContext};
 use super::progress::BayProgress;
@@ -30,18 +32,22 @@ pub(super) struct RealBays(Vec<RealBay>);
 struct RealBay {
     runner: BayRunner<RealDrive>,
     ledger: Ledger,
+    next_step_order: StepOrder,
 }
 
 impl RealBays {
     /// Readies the drives for their first step, without writing to them. A [`Claim`] is a drive
-    /// that is open for this run's exclusive use. Their times are counted from `epoch`.
+    /// that is open for this run. Their times are counted from `epoch`.
     pub fn open(bays: Vec<PreparedBay<Claim>>, epoch: Instant) -> Result<Self, Halt> {
         let mut opened = Vec::new();
         for PreparedBay { mut progress, ledger, drives } in bays {
             note_host_setup(&mut progress, drives.all());
-            let host = &progress.drive.host;
-            let drives = drives.try_map(|claim| RealDrive::new(claim, host, epoch))?;
-            opened.push(RealBay { runner: BayRunner::new(progress, drives)?, ledger });
+            let drives = drives.try_map(|claim| RealDrive::new(claim, epoch))?;
+            opened.push(RealBay {
+                runner: BayRunner::new(progress, drives)?,
+                ledger,
+                next_step_order: StepOrder::First,
+            });
         }
         Ok(Self(opened))
     }
@@ -82,8 +88,13 @@ impl RealBay {
         devices_under_test: &[BlockDevice],
         context: StepContext,
     ) {
-        let Self { runner, ledger } = self;
+        let Self { runner, ledger, next_step_order } = self;
         let Some((io_step, sync)) = runner.start_step(ledger, sync, context) else { return };
+        let order = std::mem::replace(next_step_order, StepOrder::Later);
+        if let Err(halt) = scratch::fill_for_step(runner, order, context.part.stop) {
+            return runner.abort_io(&io_step, halt, context);
+        }
+
         let run = |runner: &mut BayRunner<RealDrive>, sync: GroupSync| match workers::run_io(
             runner,
             ledger,
@@ -106,13 +117,16 @@ impl RealBay {
 }
 
 /// Tells `bay` what the host knows about its drives: where a file has holes, whether I/O goes
-/// through the page cache, and whether a PCIe link is slower than it could be.
+/// through the page cache or to RAM, and whether a PCIe link is slower than it could be.
 fn note_host_setup(bay: &mut BayProgress, claims: &[Claim]) {
     if let [claim] = claims {
         bay.set_empty_ranges(claim.holes());
     }
     if !claims.iter().all(Claim::is_direct) {
         bay.add_note_to_io_steps(&Note::page_cache());
+    }
+    if claims.iter().any(Claim::is_in_memory) {
+        bay.add_note_to_io_steps(&Note::in_ram());
     }
     if let Some(link) = claims.iter().filter_map(own_pcie_link).find(PcieLink::is_degraded) {
         bay.add_note_to_io_steps(&Note::link_degraded(&link));

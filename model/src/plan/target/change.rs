@@ -7,45 +7,9 @@
 //! Every `match` here is exhaustive, and every struct is destructured without `..`. A new kind of
 //! step or a new key therefore does not compile until someone has said here what it does.
 
+use crate::drive::DriveChange;
 use crate::plan::{IoOptions, IoOrder, Step, StepAction, TraceFacts, Transfer};
 use crate::units::Share;
-
-/// A way in which a step changes a drive, or could.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DriveChange {
-    Write,
-    Trim,
-    Flush,
-    Purge,
-    WriteCache,
-    /// The step runs a hook, which is an external program that can do anything to the drive.
-    Hook,
-    /// The step reads a power meter, which is an external program too.
-    Meter,
-}
-
-impl DriveChange {
-    /// Says what the step does, in words that follow "it".
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Write => "writes",
-            Self::Trim => "sends TRIMs",
-            Self::Flush => "flushes the write cache",
-            Self::Purge => "erases the drive",
-            Self::WriteCache => "sets the write cache",
-            Self::Hook => "runs a hook",
-            Self::Meter => "runs a meter's program",
-        }
-    }
-
-    /// Whether the change is made by an external program, and not by ssdrig itself.
-    pub fn is_external(self) -> bool {
-        match self {
-            Self::Hook | Self::Meter => true,
-            Self::Write | Self::Trim | Self::Flush | Self::Purge | Self::WriteCache => false,
-        }
-    }
-}
 
 impl Step {
     /// Lists the ways in which the step changes a drive. The list is empty if the step only reads
