@@ -100,6 +100,20 @@ fn streams_with_blocks_of_any_size_read_back_their_own_writes() {
 }
 
 #[test]
+fn verify_backlog_finds_a_write_that_a_simulated_drive_dropped() {
+    let home = home!();
+    let fault = "fault = [{ kind = 'dropped-write', at_s = 0, offset_bytes = 65536 }]";
+    home.write("faulty.toml", format!("{fault}\n{}", home.run("models textbook", 0).stdout));
+    import(&home, "--name=w --rw=randwrite --bs=8k --size=1m --verify=md5 --verify_backlog=10");
+
+    let report = home.run("run plan.toml --sim faulty.toml --json", 1).json();
+
+    let found = &row(&report, "w")["verify"];
+    assert_eq!(found["stale"][0]["offset"], 65536);
+    assert_eq!(found["intact_bytes"], (1 << 20) - 8192);
+}
+
+#[test]
 fn steadystate_ends_the_rounds_early_and_each_round_carries_on() {
     let home = home!();
     home.enroll_file("disk", "4MiB");

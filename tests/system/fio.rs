@@ -107,6 +107,7 @@ fn a_job_and_its_import_send_the_same_counts_and_sizes() {
         ("[a] rw=randread rate_iops=500 time_based runtime=2 size=1m", 0.02),
         ("[a] rw=randrw rwmixread=70 bssplit=4k/60:16k/30:64k/10 norandommap io_size=400m", 0.05),
         ("[a] rw=randread bsrange=4k-64k norandommap io_size=200m", 0.03),
+        ("[a] rw=randread bssplit=4k/50:64k/20 norandommap io_size=300m", 0.05),
         ("[a] rw=randrw bs=4k,16k norandommap io_size=100m", 0.05),
         ("[a] rw=randrw rwmixread=90 rate_iops=300,100 time_based runtime=2 size=1m", 0.03),
     ]);

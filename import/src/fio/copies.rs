@@ -13,7 +13,8 @@ use super::step_keys::StepKeys;
 use super::values::{self, SizeOrPercent};
 use super::workload::{AccessOrder, JobWorkload, format_block_size};
 
-const MAX_NUMJOBS: u64 = 64;
+const MAX_WORKERS: u64 = 64;
+const MAX_STREAMS: u64 = 64;
 const MAX_QUEUE_DEPTH: u64 = 1024;
 
 /// The copies of a job that fio would run.
@@ -23,8 +24,8 @@ pub(super) struct JobCopies {
     pub per_stream: u64,
     /// The queue depth that each copy really reaches.
     pub depth: u64,
-    /// The number of workers that share each copy's queue depth.
-    pub workers_per_copy: u64,
+    /// The queue depth of each worker, which may be less or more than a copy's.
+    worker_depth: u64,
     offset: Option<SizeOrPercent>,
     offset_increment: Option<SizeOrPercent>,
     offset_align_bytes: Option<u64>,
@@ -38,19 +39,20 @@ impl JobCopies {
         engine: Engine,
         keys: &mut StepKeys,
     ) -> Self {
-        let numjobs = options
-            .take("numjobs", |text| values::parse_count_up_to(text, MAX_NUMJOBS))
-            .unwrap_or(1);
         let offset = options.take_size_or_percent("offset");
         let offset_increment = options.take_size_or_percent("offset_increment");
         let offset_align_bytes = options.take_size_pair("offset_align", Directions::Reads)[0];
 
         let is_random = workload.order == AccessOrder::Random;
-        let per_stream = if is_random && offset_increment.is_none() { numjobs } else { 1 };
+        let can_be_workers = is_random && offset_increment.is_none();
+        let max_stream_depth = MAX_QUEUE_DEPTH * if is_random { MAX_WORKERS } else { 1 };
+        let max_numjobs = if can_be_workers { max_stream_depth } else { MAX_STREAMS };
+        let numjobs = options
+            .take("numjobs", |text| values::parse_count_up_to(text, max_numjobs))
+            .unwrap_or(1);
+        let per_stream = if can_be_workers { numjobs } else { 1 };
 
-        // A random job's queue may be deeper than a worker's, because several workers can share it.
-        let max_depth = if is_random { MAX_QUEUE_DEPTH * MAX_NUMJOBS } else { MAX_QUEUE_DEPTH };
-        let mut depth = take_depth(options, engine, max_depth);
+        let mut depth = take_depth(options, engine, max_stream_depth);
         if workload.directions == Directions::Trims && engine == Engine::Asynchronous && depth > 1 {
             options.warn(format!(
                 "The job's ioengine waits for each TRIM, so fio runs iodepth={depth} at a depth \
@@ -58,20 +60,41 @@ impl JobCopies {
             ));
             depth = 1;
         }
-        let workers_per_copy = depth.div_ceil(MAX_QUEUE_DEPTH);
-        keys.push("queue_depth", depth / workers_per_copy);
-        if per_stream * workers_per_copy > 1 {
-            keys.push("workers", per_stream * workers_per_copy);
+
+        // If a stream cannot have a worker for each copy, it spreads the same total depth over
+        // the nearest number of workers that it can have.
+        let stream_depth = depth.saturating_mul(per_stream);
+        let fits = |workers: &u64| {
+            stream_depth.is_multiple_of(*workers) && stream_depth / workers <= MAX_QUEUE_DEPTH
+        };
+        let candidates = (1..=MAX_WORKERS).filter(fits);
+        let workers = candidates.min_by_key(|workers| workers.abs_diff(per_stream));
+        if workers.is_none() {
+            options.refuse_job(&format!(
+                "`numjobs` and `iodepth` make a depth of {stream_depth}, which cannot be shared \
+                 among {MAX_WORKERS} workers with at most {MAX_QUEUE_DEPTH} each"
+            ));
+        }
+        let workers = workers.unwrap_or(per_stream);
+        let worker_depth = stream_depth / workers;
+        keys.push("queue_depth", worker_depth);
+        if workers > 1 {
+            keys.push("workers", workers);
         }
         Self {
             numjobs,
             per_stream,
             depth,
-            workers_per_copy,
+            worker_depth,
             offset,
             offset_increment,
             offset_align_bytes,
         }
+    }
+
+    /// Scales a number of I/Os that goes with one copy's queue to one worker's queue.
+    pub fn per_worker(&self, ios: u64) -> u64 {
+        ios.saturating_mul(self.worker_depth).div_ceil(self.depth)
     }
 
     /// Returns where each stream starts, or `None` for one that starts at the start of the drive.

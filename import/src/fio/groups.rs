@@ -9,7 +9,10 @@ use ssdrig_model::text::Complaint;
 use super::job::{FioJob, Work};
 use super::job_list::Problem;
 use super::option_reader::Directions;
-use super::verifying::{MAX_READ_BACK, Verify};
+use super::verifying::Verify;
+
+/// A step can remember this many writes that it has yet to read back.
+const MAX_READ_BACK: u64 = 1_000_000;
 
 /// Jobs that run at the same time.
 #[derive(Debug)]
@@ -36,7 +39,7 @@ pub(super) fn arrange(
     for group in &mut groups {
         keep_one_drives_jobs(group)?;
         check_group(group)?;
-        choose_verification(group, warnings)?;
+        choose_verification(group, warnings);
     }
     warnings.extend(warning_about_files(&groups));
     check_verify_follows_write(&groups)?;
@@ -173,17 +176,23 @@ fn check_group(group: &Group) -> Result<(), Problem> {
 
 /// Makes a job read back its own writes if no later step could verify them, and adds the keys that
 /// verify.
-fn choose_verification(group: &mut Group, warnings: &mut Vec<String>) -> Result<(), Problem> {
+fn choose_verification(group: &mut Group, warnings: &mut Vec<String>) {
     let runs_alone = group.stream_count() == 1;
     for job in &mut group.jobs {
         let work = &mut job.work;
         work.has_verifiable_writes &= runs_alone;
-        if work.verify == Verify::AfterWriting && !work.has_verifiable_writes {
-            let writes = work.writes_per_pass.unwrap_or(u64::MAX).clamp(1, MAX_READ_BACK);
-            work.verify = Verify::ReadBack(writes);
+        // fio also verifies after each pass, however large its backlog may be.
+        let most_writes = work.writes_per_pass.unwrap_or(u64::MAX).clamp(1, MAX_READ_BACK);
+        let needs_limit = match work.verify {
+            Verify::AfterWriting => !work.has_verifiable_writes,
+            Verify::ReadBack(writes) => writes > most_writes,
+            _ => false,
+        };
+        if needs_limit {
+            work.verify = Verify::ReadBack(most_writes);
             warnings.push(format!(
-                "The plan verifies after every {writes} writes and at the job's end, whereas fio \
-                 verifies after each pass."
+                "The plan verifies after every {most_writes} writes and at the job's end, whereas \
+                 fio verifies after each pass."
             ));
         }
 
@@ -198,12 +207,7 @@ fn choose_verification(group: &mut Group, warnings: &mut Vec<String>) -> Result<
                 Verify::Off | Verify::InsteadOfWriting => {}
             }
         }
-        if matches!(work.verify, Verify::ReadBack(writes) if writes > MAX_READ_BACK) {
-            let cause = format!("`verify_backlog` can be at most {MAX_READ_BACK} in a plan");
-            return Err(problem_with(job, &cause));
-        }
     }
-    Ok(())
 }
 
 /// Checks that each job which verifies an earlier job's data comes after a job that writes it.

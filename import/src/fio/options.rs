@@ -67,7 +67,9 @@ const SUBMISSION_OPTIONS: &str = "\
 const ENGINE_OPTIONS: &str = "\
     spdk_conf spdk_json_conf spdk_mem spdk_single_seg spdk_rpc_listen_addr spdk_tracing \
     mem_size_mb shm_id env_context log_flags hostnqn digest_enable enable_sgl sge_size \
-    disable_pcie_sgl_merge print_qid_mappings libblkio_driver libblkio_path \
+    enable_vmd enable_interrupts arbitration_burst low_weight medium_weight high_weight \
+    wrr_priority disable_pcie_sgl_merge \
+    print_qid_mappings libblkio_driver libblkio_path \
     libblkio_pre_connect_props libblkio_pre_start_props libblkio_num_entries libblkio_queue_size \
     libblkio_vectored libblkio_wait_mode libblkio_force_enable_completion_eventfd xnvme_be \
     xnvme_mem xnvme_async xnvme_sync xnvme_admin xnvme_dev_nsid xnvme_dev_subnqn xnvme_iovec \
@@ -80,7 +82,8 @@ const DETAIL_OPTIONS: &str = "\
     softrandommap verify_fatal verify_dump verify_state_save verify_interval verify_offset \
     verify_async verify_async_cpus verify_write_sequence verify_header_seed verifysort \
     verifysort_nr experimental_verify rate_cycle rwmixcycle flow_id flow_sleep flow_watermark \
-    steadystate_check_interval thinktime_blocks_type dedupe_mode dedupe_working_set_percentage";
+    steadystate_check_interval thinktime_blocks_type dedupe_mode dedupe_working_set_percentage \
+    trim_verify_zero";
 
 /// Options that are on if they are named, so that a command line's next word is never their value.
 const SWITCHES: &str = "\
@@ -119,7 +122,7 @@ const REFUSED_OPTIONS: [(&str, &str); 9] = [
     (
         "bs_is_seq_rand rw_sequencer rate_process rate_ignore_thinktime thinktime_iotime \
          thinkcycles dedupe_percentage dedupe_global verify_pattern_interval trim_percentage \
-         trim_verify_zero trim_backlog trim_backlog_batch replay_scale replay_align \
+         trim_backlog trim_backlog_batch replay_scale replay_align \
          replay_time_scale replay_skip merge_blktrace_file merge_blktrace_scalars \
          merge_blktrace_iters sprandom spr_num_regions spr_op exit_what nowait profile",
         "has no equivalent in a plan",

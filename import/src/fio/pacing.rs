@@ -22,18 +22,19 @@ pub(super) fn translate(
     translate_rate(options, workload, copies.per_stream, keys);
     translate_latency_target(options, timing, keys);
 
-    let think_every = options.take_nonzero_count("thinktime_blocks").unwrap_or(1);
+    let think_every =
+        copies.per_worker(options.take_nonzero_count("thinktime_blocks").unwrap_or(1));
     if let Some(think_time) = options.take_nonzero_time("thinktime", MICROSECOND) {
         keys.push_string("think_time", &units::format_latency(think_time));
         if think_every > 1 {
-            keys.push("think_every", think_every.div_ceil(copies.workers_per_copy));
+            keys.push("think_every", think_every);
         }
     }
     // A queue that is refilled as soon as one slot is free needs no key.
     if let Some(low) = options.take_nonzero_count("iodepth_low")
         && low < copies.depth - 1
     {
-        keys.push("refill_at", low / copies.workers_per_copy);
+        keys.push("refill_at", copies.per_worker(low));
     }
     if options.take_flag("serialize_overlap")
         && copies.depth > 1

@@ -94,7 +94,10 @@ impl SteadyState {
 fn parse_criterion(text: &str) -> Result<Criterion, Complaint> {
     let (name, limit) = text.split_once(':').unwrap_or((text, ""));
     let figure = name.strip_suffix("_slope").unwrap_or(name);
-    let metric = values::parse_choice(figure, &[("iops", "iops"), ("bw", "mb_per_s")])?;
+    let metric = values::parse_choice(
+        figure,
+        &[("iops", "iops"), ("bw", "mb_per_s"), ("lat", "mean_latency_us")],
+    )?;
     let Some(percent) = limit.strip_suffix('%') else {
         return Err(Complaint::new(
             "rounds can have only a limit that is a percentage of the mean",

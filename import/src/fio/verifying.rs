@@ -5,9 +5,6 @@ use super::data::{self, DataSource};
 use super::option_reader::{Directions, OptionReader};
 use super::values;
 
-/// A step can remember this many writes that it has yet to read back.
-pub(super) const MAX_READ_BACK: u64 = 1_000_000;
-
 /// ssdrig recognises a repeated pattern only if its length divides this.
 const VERIFIABLE_PATTERN_BYTES: usize = 8;
 

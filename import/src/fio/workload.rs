@@ -199,19 +199,20 @@ fn parse_bssplit(text: &str, kb_base: KbBase) -> Result<BlockSizes, Complaint> {
         }
     }
 
-    // A lone size gets all the I/Os, so its percentage need not be 100.
-    if let [(bytes, _)] = entries[..] {
-        return Ok(BlockSizes::One(bytes));
-    }
-    if total_percent > 100 || (total_percent < 100 && blank_count == 0) {
-        return Err(Complaint::new(format!("the percentages add up to {total_percent}, not 100")));
-    }
+    let blank_percent = 100u64.saturating_sub(total_percent).checked_div(blank_count).unwrap_or(0);
+    entries.sort_by_key(|(_, percent)| percent.unwrap_or(blank_percent));
 
+    // fio deals the I/Os out from the smallest share up. If the percentages do not add up to 100,
+    // the largest share gets whatever is left.
     let mut weight_by_size = BTreeMap::new();
-    for (bytes, percent) in entries {
-        let weight = percent.unwrap_or_else(|| (100 - total_percent) / blank_count);
+    let mut left_percent = 100;
+    for (index, (bytes, percent)) in entries.iter().enumerate() {
+        let is_last = index + 1 == entries.len();
+        let wanted_percent = if is_last { 100 } else { percent.unwrap_or(blank_percent) };
+        let weight = wanted_percent.min(left_percent);
+        left_percent -= weight;
         if weight > 0 {
-            *weight_by_size.entry(bytes).or_default() += weight;
+            *weight_by_size.entry(*bytes).or_default() += weight;
         }
     }
     match weight_by_size.first_key_value() {

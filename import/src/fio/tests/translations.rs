@@ -18,6 +18,8 @@ fn assert_translations(cases: &[(&str, &str)]) {
 fn block_sizes_can_be_ranges_and_can_differ_by_direction() {
     assert_translations(&[
         ("bsrange=64k-4k", "block_size=4KiB..64KiB"),
+        ("bssplit=4k/60:8k/30", "block_size={ 4KiB=70, 8KiB=30 }"),
+        ("bssplit=4k/90:8k/30", "block_size={ 4KiB=70, 8KiB=30 }"),
         ("rw=rw bs=4k,64k", "read_block_size=4KiB, write_block_size=64KiB"),
         ("rw=rw bs=8k bs=,64k", "read_block_size=8KiB, write_block_size=64KiB"),
         ("rw=rw rwmixread=0 bs=4k,64k", "reads=0%, block_size=64KiB"),
@@ -101,6 +103,10 @@ fn pacing_keeps_fios_units_and_applies_to_each_copy() {
         ("rw=randread iodepth=2048 size=1g", "queue_depth=1024, workers=2"),
         ("rw=randread iodepth=2048 size=1g", "bytes=1x"),
         (
+            "rw=randread numjobs=100 iodepth=1",
+            "queue_depth=2, workers=50, permutation=true, bytes=100x",
+        ),
+        (
             "latency_target=1500 latency_window=2s latency_percentile=99.9 runtime=600",
             "latency_target=1.5ms, latency_percentile=99.9, duration=2s",
         ),
@@ -113,6 +119,7 @@ fn pacing_keeps_fios_units_and_applies_to_each_copy() {
 fn a_job_reads_back_its_own_writes_where_a_verify_step_cannot() {
     assert_translations(&[
         ("rw=write verify=md5 verify_backlog=64", "bytes=1x, read_back=64"),
+        ("rw=write verify=md5 verify_backlog=1m size=1m", "read_back=256"),
         ("rw=write verify=md5 size=1m bssplit=4k/50:12k/50", "read_back=128"),
         ("rw=write verify=md5 size=1m numjobs=2 offset_increment=1m", "offset=1MiB, read_back=256"),
         // fio counts the verifying reads towards `io_size`.
@@ -132,6 +139,7 @@ fn steadystate_becomes_rounds_of_which_five_make_its_window() {
             &format!("rw=randwrite {timed} ss=iops:4%"),
             "do=rounds, rounds=60, max_range=8%, max_drift=100%, track=[{ step=a, metric=iops }]",
         ),
+        (&format!("{timed} ss=lat:4%"), "metric=mean_latency_us }]"),
         (&format!("{timed} ss=bw_slope:0.1%"), "max_drift=4%, max_range=100%"),
         (&format!("{timed} ss=bw:4% numjobs=2"), "duration=10s, carry_on=true"),
         (
