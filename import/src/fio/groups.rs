@@ -184,7 +184,8 @@ fn choose_verification(group: &mut Group, warnings: &mut Vec<String>) {
         // fio also verifies after each pass, however large its backlog may be.
         let most_writes = work.writes_per_pass.unwrap_or(u64::MAX).clamp(1, MAX_READ_BACK);
         let needs_limit = match work.verify {
-            Verify::AfterWriting => !work.has_verifiable_writes,
+            // After random writes, a `verify` step reads their whole span.
+            Verify::AfterWriting => !work.has_verifiable_writes || work.is_sparse,
             Verify::ReadBack(writes) => writes > most_writes,
             _ => false,
         };

@@ -70,6 +70,8 @@ pub(super) struct Work {
     pub verify_pattern: Option<Vec<u8>>,
     /// Whether a later step can verify the job's writes, provided that the job runs alone.
     pub has_verifiable_writes: bool,
+    /// Whether the job scatters a small amount of I/O over a large range.
+    pub is_sparse: bool,
     /// About how many writes each copy makes in a pass, if that does not depend on the drive.
     pub writes_per_pass: Option<u64>,
 }
@@ -183,6 +185,7 @@ fn translate_workload(options: &mut OptionReader, engine: Engine) -> Work {
         verify: verification.verify,
         verify_pattern: verification.pattern,
         has_verifiable_writes,
+        is_sparse: !is_sequential && timing.runtime.is_none() && sizes.may_touch_little(),
         writes_per_pass: pass_bytes.map(writes_in),
     }
 }
@@ -234,6 +237,7 @@ fn translate_replay(options: &mut OptionReader, engine: Engine, path: &str) -> W
         verify: Verify::Off,
         verify_pattern: None,
         has_verifiable_writes: false,
+        is_sparse: false,
         writes_per_pass: None,
     }
 }

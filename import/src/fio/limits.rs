@@ -113,6 +113,17 @@ impl Sizes {
         }
     }
 
+    /// Whether the job ends after an amount of I/O that may leave most of its range untouched.
+    pub fn may_touch_little(&self) -> bool {
+        let (amount, range) = match self.filesize {
+            Some(filesize) => (self.io_size.or(self.size), Some(filesize)),
+            None => (self.io_size, self.size),
+        };
+        let amounts = [amount.and_then(SizeOrPercent::bytes), self.number_ios_bytes];
+        let range_bytes = range.and_then(SizeOrPercent::bytes).unwrap_or(u64::MAX);
+        amounts.into_iter().flatten().any(|bytes| bytes < range_bytes)
+    }
+
     /// Adds `span` and `bytes` for a stream that starts at `offset`, and holds `copies` of the job.
     /// Returns the bytes that one copy transfers in a pass, if they do not depend on the drive.
     pub fn push_keys(

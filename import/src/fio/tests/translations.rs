@@ -120,6 +120,7 @@ fn a_job_reads_back_its_own_writes_where_a_verify_step_cannot() {
     assert_translations(&[
         ("rw=write verify=md5 verify_backlog=64", "bytes=1x, read_back=64"),
         ("rw=write verify=md5 verify_backlog=1m size=1m", "read_back=256"),
+        ("rw=randwrite verify=md5 io_size=1m", "bytes=1MiB, read_back=256"),
         ("rw=write verify=md5 size=1m bssplit=4k/50:12k/50", "read_back=128"),
         ("rw=write verify=md5 size=1m numjobs=2 offset_increment=1m", "offset=1MiB, read_back=256"),
         // fio counts the verifying reads towards `io_size`.
