@@ -194,6 +194,10 @@ fn a_collector_gets_one_connected_trace_and_the_metrics_over_each_protocol() {
             report["trace_id"],
             receiver.await_nested_spans(&["run", "submit", "part", "step"])
         );
-        receiver.await_sum("ssdrig.drive.io", 64 << 20);
+        // This version of rotel accepts metrics in JSON, but does not pass on their integers. The
+        // scenarios check those against the test's own receiver.
+        if protocol != "http/json" {
+            receiver.await_sum("ssdrig.drive.io", 64 << 20);
+        }
     }
 }
