@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::measurement::{ByDirection, Latencies, Measurement, Tally};
+use crate::measurement::{ByDirection, FioFigures, Latencies, Measurement, Tally};
 use crate::percentile::Percentile;
 use crate::text::{Complaint, name_of};
 
@@ -187,10 +187,20 @@ impl Metric {
         }
     }
 
+    /// Returns what fio stated about the I/Os that this metric is about, if the step is imported.
+    pub fn fio_figures_from(self, measurement: &Measurement) -> Option<FioFigures> {
+        let job = measurement.fio.as_ref()?;
+        match self.direction {
+            Some(direction) => *direction.pick(&job.figures),
+            None => job.headline_figures(),
+        }
+    }
+
     /// Computes this metric from a step's measurement. Returns `None` if the step did not measure
     /// it.
     pub fn value_from(self, measurement: &Measurement) -> Option<f64> {
         let tally = self.tally_from(measurement);
+        let stated = self.fio_figures_from(measurement);
         match self.kind {
             MetricKind::Watts => measurement.watts(),
             MetricKind::Score => measurement.score.as_ref()?.value(),
@@ -200,6 +210,8 @@ impl Metric {
             MetricKind::JoulesPerGb => {
                 Some(measurement.microjoules? as f64 * 1e3 / tally.bytes as f64)
             }
+            MetricKind::MbPerS if stated.is_some() => stated?.mb_per_s(),
+            MetricKind::Iops if stated.is_some() => stated?.iops(),
             MetricKind::MbPerS => tally.mb_per_s(measurement.elapsed),
             MetricKind::Iops => tally.iops(measurement.elapsed),
             MetricKind::BusyMbPerS => tally.mb_per_s(measurement.busy?),

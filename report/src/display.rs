@@ -29,10 +29,10 @@ pub(crate) const INTERVAL_EXPLANATION: &str = "A figure such as `412 ± 6` is th
     repeats (or, for a latency, the figure of all their I/Os) with its 95% confidence interval \
     (Student's t).";
 
-/// Returns the label by which a report names a drive: its address, with its [`mark_if_simulated`]. A
+/// Returns the label by which a report names a drive: its address, with its [`mark_origin`]. A
 /// queued run may not have its drive yet.
 pub fn drive_label(drive: Option<&Drive>) -> String {
-    mark_if_simulated(&drive_address(drive), drive)
+    mark_origin(&drive_address(drive), drive)
 }
 
 /// Returns a drive's address alone. A chart's title uses this, because the chart has a label of
@@ -45,7 +45,7 @@ pub(crate) fn drive_address(drive: Option<&Drive>) -> String {
 }
 
 /// Returns `name`, followed by "(simulated)" or "(imported)" if it is the name of such a `drive`.
-pub(crate) fn mark_if_simulated(name: &str, drive: Option<&Drive>) -> String {
+pub(crate) fn mark_origin(name: &str, drive: Option<&Drive>) -> String {
     match drive.map(|drive| drive.medium) {
         Some(Medium::Simulated) => mark_simulated(name),
         Some(Medium::Imported) => format!("{name} (imported)"),

@@ -77,12 +77,14 @@ pub fn runs(runs: &[RunSummary], if_empty: &str) -> Listing {
         Column::text("did not pass because").with_wrappable_title(),
         Column::text("waits because"),
     ];
-    let has_simulated_run = runs.iter().any(|run| run.simulated);
+    let has_other_run = runs.iter().any(|run| run.simulated || run.imported);
     let items = runs.iter().map(|run| {
-        // If no run is simulated, the column stays empty and so is not shown.
+        // If no run is simulated or imported, the column stays empty and so is not shown.
         let real_or_simulated = if run.simulated {
             "simulated"
-        } else if has_simulated_run && !run.drives.is_empty() {
+        } else if run.imported {
+            "imported"
+        } else if has_other_run && !run.drives.is_empty() {
             "real"
         } else {
             ""
@@ -138,6 +140,7 @@ fn run_json(run: &RunSummary) -> Value {
         "bays": run.bays,
         "drives": run.drives,
         "simulated": run.simulated,
+        "imported": run.imported,
         "submitter": run.submitter,
         "priority": run.priority,
         "waiting": run.waiting,

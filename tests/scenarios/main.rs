@@ -35,6 +35,7 @@ mod failures;
 mod figures;
 mod files;
 mod fio_jobs;
+mod fio_results;
 mod formats;
 mod grids;
 mod guard;

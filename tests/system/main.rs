@@ -7,6 +7,7 @@
 mod browser;
 mod clocks;
 mod fio;
+mod fio_results;
 mod guest;
 mod guest_blame;
 mod guest_drives;

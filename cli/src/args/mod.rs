@@ -170,7 +170,7 @@ pub enum Command {
     /// Print the JSON Schema of plans, for use in an editor.
     #[command(after_help = "Example: ssdrig schema > plan.schema.json")]
     Schema,
-    /// Convert another tool's job file into a plan.
+    /// Convert a fio job into a plan, or store fio's results as a run.
     #[command(subcommand, after_help = "Example: ssdrig import fio mixed.fio > mixed.toml")]
     Import(ImportCommand),
     /// Inspect a trace of I/O requests.
@@ -205,6 +205,9 @@ pub enum ImportCommand {
         #[arg(last = true)]
         arguments: Vec<String>,
     },
+    /// Store fio's JSON or JSON+ output as one run, which is labelled as imported.
+    #[command(after_help = "Example: ssdrig import fio-results sweep/*.json --drive pm883")]
+    FioResults(FioResultsArgs),
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The arguments of the commands that start runs and read their results.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, value_parser};
@@ -157,6 +158,20 @@ pub struct ListRunsArgs {
     /// List at most N runs [default: 50 in a table, and all of them in JSON]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub limit: Option<u32>,
+    #[command(flatten)]
+    pub lab: LabArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct FioResultsArgs {
+    /// What fio wrote with --output-format=json or json+. `-` is standard input.
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// The name of the drive that all the jobs ran on [default: each job's device]
+    #[arg(long, value_name = "NAME")]
+    pub drive: Option<String>,
+    #[command(flatten)]
+    pub annotations: AnnotationArgs,
     #[command(flatten)]
     pub lab: LabArgs,
 }

@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 use ssdrig_agent::local::{FinishedRun, spool_folder};
 use ssdrig_agent::spool::{self, SpoolReader};
 use ssdrig_coordinator::store::{OpenedFor, Store};
+use ssdrig_model::event::Entry;
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_proto::discovery::CoordinatorEndpoint;
 use ssdrig_proto::transport::Connection;
@@ -145,18 +147,28 @@ impl Client {
     /// Stores a local run and deletes its spool. Returns the number under which it is stored.
     pub async fn store_local_run(&self, finished: FinishedRun) -> Result<RunId, Failure> {
         let FinishedRun { spool, header } = finished;
-        let header_message =
-            v1::ImportRunRequest { header: Some((&header).into()), entries: Vec::new() };
         // A read error ends the entries early. The entry that ends the run is then missing, so the
         // store refuses the incomplete run.
         let entries = spool.entries().map_err(Failure::rig)?.map_while(Result::ok);
+        let id = self.store_run(&header, entries).await?;
+        // A spool that cannot be deleted is imported again later, which does not duplicate the run.
+        let _ = spool.remove();
+        Ok(id)
+    }
+
+    /// Stores a run that has ended. Returns the number under which it is stored.
+    pub async fn store_run(
+        &self,
+        header: &Header,
+        entries: impl Iterator<Item = Entry> + Send + 'static,
+    ) -> Result<RunId, Failure> {
+        let header_message =
+            v1::ImportRunRequest { header: Some(header.into()), entries: Vec::new() };
         let entry_messages = split_into_batches(entries.map(|entry| (&entry).into()))
             .map(|entries| v1::ImportRunRequest { header: None, entries });
 
         let messages = tokio_stream::iter(std::iter::once(header_message).chain(entry_messages));
         let response = self.connection.runs().import_run(messages).await?.into_inner();
-        // A spool that cannot be deleted is imported again later, which does not duplicate the run.
-        let _ = spool.remove();
         Ok(RunId(response.run))
     }
 

@@ -142,7 +142,7 @@ fn allocate_run_id(home: &Path) -> io::Result<RunId> {
     counter.next(RunId(0))
 }
 
-fn random_run_key() -> Result<RunKey, Failure> {
+pub(super) fn random_run_key() -> Result<RunKey, Failure> {
     let mut key = RunKey([0; 16]);
     getrandom::fill(&mut key.0).map_err(Failure::rig)?;
     Ok(key)

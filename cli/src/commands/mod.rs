@@ -7,6 +7,7 @@ mod campaign;
 mod daemons;
 mod demo;
 mod enroll;
+mod fio_results;
 mod hardware;
 mod hosts;
 mod import;
@@ -67,6 +68,7 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Import(ImportCommand::Fio { jobfile, arguments }) => {
             import::fio(jobfile.as_deref(), &arguments, output)
         }
+        Command::Import(ImportCommand::FioResults(args)) => fio_results::import(args, output).await,
         Command::Trace(TraceCommand::Stats(args)) => {
             import::trace_stats(&args.file, args.options(), output)
         }

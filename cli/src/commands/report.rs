@@ -8,7 +8,7 @@ use ssdrig_model::metric::Metric;
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_report::Format;
-use ssdrig_report::compare::{ComparisonReport, ComparisonSide, Regressions};
+use ssdrig_report::compare::{ComparisonReport, ComparisonSide, Regressions, match_by_workload};
 use tokio::task::block_in_place;
 
 use crate::args::{CompareArgs, ReportArgs, SideSelector};
@@ -94,6 +94,7 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
         sides.extend(select_sides(selector, &results[&ids[&selector.run]])?);
     }
     check_sides(&sides)?;
+    match_by_workload(&mut sides);
     let comparison = ComparisonReport::new(&sides, &metrics, &args.steps)?;
     destination.write_report(&comparison)?;
 

@@ -29,7 +29,7 @@ const MAX_RUNS_COUNTED: usize = 10_000;
 
 const STATE_OPTIONS: [&str; 6] =
     ["queued", "running", "passed", "failed", "inconclusive", "cancelled"];
-const DRIVES_OPTIONS: [&str; 2] = ["real", "simulated"];
+const DRIVES_OPTIONS: [&str; 3] = ["real", "simulated", "imported"];
 
 /// The query string of the Runs page. A field that is empty matches every run.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -152,7 +152,8 @@ impl RunQuery {
     fn matches_drives(&self, run: &RunSummary) -> bool {
         match self.drives.as_str() {
             "" => true,
-            "real" => !run.simulated,
+            "real" => !run.simulated && !run.imported,
+            "imported" => run.imported,
             "simulated" => run.simulated,
             _ => false,
         }

@@ -36,7 +36,10 @@ fn render_row(run: &RunSummary, state: Badge) -> Markup {
                 @if run.priority != 0 { span.faint { " priority " (run.priority) } }
                 (render_annotations(&run.annotations))
             }
-            td { (render_drives(run)) (simulated_tag(run.simulated)) }
+            td {
+                (render_drives(run)) (simulated_tag(run.simulated))
+                @if run.imported { " " span.simulated { "imported" } }
+            }
             td { (Text(submitter_label(run))) }
             td { (time_ago(run.submitted)) }
             td.long {

@@ -177,6 +177,12 @@ impl Submitter {
     pub fn rerun(&self, id: RunId) -> Result<RunId, Error> {
         let store = &self.lab.store;
         let mut run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
+        if run.is_imported() {
+            return Err(Error::Invalid(format!(
+                "run {id} was imported from fio, and has no plan to run again; make one from its \
+                 job file with `ssdrig import fio`"
+            )));
+        }
         // The header of a local run, or of an old one, does not say whether its plan only reads.
         run.header.target.only_reads = self.lab.check_plan(&run.header.source)?.only_reads;
         let selection = select_for_rerun(&*self.lab.fleet()?, &run)?;

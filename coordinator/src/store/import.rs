@@ -1,6 +1,6 @@
-//! Storing a run that did not come through the queue. That is either a local run (one made without
-//! a coordinator), or a run that the store has *forgotten* because the store was restored from a
-//! backup that is older than the run.
+//! Storing a run that did not come through the queue. That is a local run (one made without a
+//! coordinator), a run made from fio's results, or a run that the store has *forgotten* because the
+//! store was restored from a backup that is older than the run.
 //!
 //! A forgotten run arrives in *parts*. Each part is one agent's share of the run, and is imported
 //! separately.
@@ -52,6 +52,7 @@ struct ImportedRun {
 /// What an import brings. `who` is the name for the audit log.
 enum ImportKind<'a> {
     LocalRun { who: Option<&'a str> },
+    FioResults { who: Option<&'a str> },
     ForgottenPart { part: PartId, who: &'a str },
 }
 
@@ -117,8 +118,13 @@ impl RunImport {
             return Ok(id);
         }
 
-        let run = self.apply_events(self.empty_run.clone())?;
-        self.commit(ImportedRun { run, is_new: true }, ImportKind::LocalRun { who })
+        let mut run = self.apply_events(self.empty_run.clone())?;
+        let mut kind = ImportKind::LocalRun { who };
+        if run.is_imported() {
+            run.header.queue_options.submitter = who.map(str::to_owned);
+            kind = ImportKind::FioResults { who };
+        }
+        self.commit(ImportedRun { run, is_new: true }, kind)
     }
 
     /// Stores one part of a [forgotten run](Store::was_lost_in_restore), as delivered by the agent
@@ -267,7 +273,10 @@ impl RunImport {
 impl ImportKind<'_> {
     fn audit(&self, batch: &mut Batch, id: RunId, now: SystemTime) {
         match self {
-            Self::LocalRun { who: None } => {}
+            Self::LocalRun { who: None } | Self::FioResults { who: None } => {}
+            Self::FioResults { who: Some(who) } => {
+                batch.audit(who, format!("imported fio's results as run {id}"), now);
+            }
             Self::LocalRun { who: Some(who) } => {
                 batch.audit(who, format!("stored the local run {id}"), now);
             }

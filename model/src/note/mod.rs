@@ -5,6 +5,7 @@
 
 mod failure;
 mod host;
+mod imported;
 mod latency_target;
 mod load;
 mod plan;

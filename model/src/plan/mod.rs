@@ -15,6 +15,7 @@ mod rounds;
 mod step;
 mod summary;
 mod target;
+mod workload;
 
 use std::collections::BTreeMap;
 
@@ -31,6 +32,7 @@ pub use report::{Metric, Report, ReportKind};
 pub use rounds::{Rounds, SteadyLimits};
 pub use step::{Access, PurgeFallback, Region, Step, StepAction, StepKind, Transfer, WriteData};
 pub use target::{DriveCount, Target};
+pub use workload::Workload;
 
 use crate::ids::TraceHash;
 

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::{Fingerprint, Gate, Plan, Point, Report, Rounds, StepKind, StepPosition};
+use super::{Fingerprint, Gate, Plan, Point, Report, Rounds, StepKind, StepPosition, Workload};
 
 /// A [`Plan`] without the settings of its steps.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,6 +38,8 @@ pub struct StepOutline {
     pub fingerprint: Option<Fingerprint>,
     /// Whether the step reads or writes in order, over a span that is the whole drive.
     pub is_sequential_over_drive: bool,
+    /// The step's load, if it is a simple one.
+    pub workload: Option<Workload>,
 }
 
 impl Plan {
@@ -51,6 +53,7 @@ impl Plan {
             summary: step.to_string(),
             fingerprint: Some(step.fingerprint()),
             is_sequential_over_drive: step.is_sequential_over_drive(),
+            workload: step.workload(),
         });
         Outline {
             name: self.name.clone(),

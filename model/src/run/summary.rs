@@ -57,6 +57,8 @@ pub struct RunSummary {
     pub bays: u32,
     /// Whether any of the run's drives is simulated.
     pub simulated: bool,
+    /// Whether the run holds another tool's results.
+    pub imported: bool,
     pub submitter: Option<String>,
     pub priority: i32,
     /// What the run is waiting for at the moment. This is never stored.
@@ -103,6 +105,7 @@ impl Run {
             waiting: None,
             annotations: self.header.annotations.clone(),
             simulated: self.drives().any(Drive::is_simulated),
+            imported: self.is_imported(),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use ssdrig_model::plan::{
     Coordinate, Fingerprint, Outline, PlanSource, Point, Report, ReportKind, Rounds, SteadyLimits,
-    StepOutline, StepPosition,
+    StepKind, StepOutline, StepPosition, Workload,
 };
 use ssdrig_model::units::Share;
 
@@ -119,6 +119,7 @@ impl From<StepOutline> for v1::StepOutline {
             joins: step.position.runs_with_previous,
             rounds: step.rounds.map(Into::into),
             goes_through_drive: step.is_sequential_over_drive,
+            workload: step.workload.map(Into::into),
         }
     }
 }
@@ -141,8 +142,35 @@ impl TryFrom<v1::StepOutline> for StepOutline {
             summary: step.summary,
             fingerprint: step.fingerprint.map(Fingerprint),
             is_sequential_over_drive: step.goes_through_drive,
+            workload: step.workload.and_then(workload_from_wire),
         })
     }
+}
+
+impl From<Workload> for v1::Workload {
+    fn from(workload: Workload) -> Self {
+        let Workload { kind, block_bytes, queue_depth, workers, reads, sync, flush_every } =
+            workload;
+        let kind = kind.name().to_owned();
+        Self {
+            kind,
+            block_bytes,
+            queue_depth,
+            workers,
+            reads: reads.to_string(),
+            sync,
+            flush_every,
+        }
+    }
+}
+
+/// Converts a workload. One that only a newer version understands is left out, which leaves the
+/// rest of its run readable.
+fn workload_from_wire(wire: v1::Workload) -> Option<Workload> {
+    let v1::Workload { kind, block_bytes, queue_depth, workers, reads, sync, flush_every } = wire;
+    let kind = StepKind::from_name(&kind)?;
+    let reads = Share::parse(&reads).ok()?;
+    Some(Workload { kind, block_bytes, queue_depth, workers, reads, sync, flush_every })
 }
 
 impl From<Rounds> for v1::Rounds {

@@ -224,6 +224,7 @@ impl From<&RunSummary> for v1::RunSummary {
             annotations: annotations_unless_empty(&summary.annotations),
             bays: summary.bays,
             simulated: summary.simulated,
+            imported: summary.imported,
         }
     }
 }
@@ -253,6 +254,7 @@ impl TryFrom<v1::RunSummary> for RunSummary {
             annotations: summary.annotations.unwrap_or_default().into(),
             bays: summary.bays,
             simulated: summary.simulated,
+            imported: summary.imported,
         })
     }
 }

@@ -63,7 +63,7 @@ impl<'a> ChartedFigure<'a> {
     pub fn from_series(drive_name: &str, series: &'a Series<'a>, metric: Metric) -> Vec<Self> {
         let source = FigureSource {
             drive_name: drive_name.to_owned(),
-            drive_label: display::mark_if_simulated(drive_name, series.last().drive),
+            drive_label: display::mark_origin(drive_name, series.last().drive),
             is_flush_latency: false,
         };
         let step = series.last().step;

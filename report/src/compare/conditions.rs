@@ -11,7 +11,7 @@ use ssdrig_model::measurement::Measurement;
 use ssdrig_model::plan::StepOutline;
 use ssdrig_model::results::Series;
 
-use super::{ComparisonSide, side_letter};
+use super::{ComparisonSide, imported, side_letter};
 use crate::display;
 use crate::run::appendix::model_file;
 use crate::status::RunStatus;
@@ -46,8 +46,12 @@ pub(super) fn warnings<'a>(
             ));
             continue;
         }
-        warnings.extend(plan_warnings(first, side, &letter));
-        warnings.extend(condition_warnings(first, side, &letter, shown_steps));
+        if !first.drive.is_imported() && !side.drive.is_imported() {
+            warnings.extend(plan_warnings(first, side, &letter));
+            warnings.extend(condition_warnings(first, side, &letter, shown_steps));
+        } else if side_index > 0 {
+            warnings.insert(imported::pair_warning(first, side, &letter));
+        }
         warnings.extend(note_warnings(first, side, &letter, shown_steps));
     }
 

@@ -3,7 +3,7 @@
 //!
 //! A *side* is one drive in one run. The sides are lettered, and each is compared with side A.
 
-use super::{Comparison, ComparisonReport, ComparisonSide, finding, side_letter};
+use super::{Comparison, ComparisonReport, ComparisonSide, finding, imported, side_letter};
 use crate::display;
 use crate::document::{Document, Finding, Section, Warning};
 use crate::footnotes::Footnotes;
@@ -18,15 +18,19 @@ pub(super) fn build(report: &ComparisonReport) -> Document {
     let sides = report.sides();
     let mut introduction = Vec::new();
     for (side_index, side) in sides.iter().enumerate() {
-        introduction.push(format!(
-            "{}: run {}, {}, on {}: {}",
+        let mut line = format!(
+            "{}: run {}, {}, on {}",
             side_letter(side_index),
             side.run.header.id,
             side.run.header.outline.name,
             display::drive_label(Some(side.drive)),
-            side.drive.model
-        ));
+        );
+        if !side.drive.is_imported() {
+            line += &format!(": {}", side.drive.model);
+        }
+        introduction.push(line);
     }
+    introduction.extend(imported::match_sentences(sides));
     for comparison in report.0.iter().filter(|comparison| comparison.steps.is_empty()) {
         introduction.push(format!(
             "No step measured {}. Choose another figure with --metric.",
@@ -58,7 +62,11 @@ pub(super) fn build(report: &ComparisonReport) -> Document {
 /// of differences is empty, and so is not shown.
 fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Section {
     let Comparison { sides, metric, steps, .. } = comparison;
-    let side_name = |index: usize| format!("{} ({})", side_letter(index), sides[index].drive.name);
+    let side_name = |index: usize| {
+        let drive = sides[index].drive;
+        let origin = if drive.is_imported() { ", imported" } else { "" };
+        format!("{} ({}{origin})", side_letter(index), drive.name)
+    };
 
     let mut columns = vec![Column::text("step")];
     let mut rows: Vec<Vec<String>> = steps.iter().map(|step| vec![step.0.title()]).collect();
@@ -123,8 +131,8 @@ fn interval_remarks(comparison: &Comparison) -> Vec<String> {
 /// about that.
 fn steps_section(first_side: &ComparisonSide) -> Section {
     let mut table = Table::new([Column::text("step"), Column::text("what it does")]);
-    for step in first_side.results_by_step.keys() {
-        table.add_row([step.0.title(), step.0.summary.clone()]);
+    for (step, series) in &first_side.results_by_step {
+        table.add_row([step.0.title(), series.last().step.summary.clone()]);
     }
     Section::new("The steps, as A ran them", table)
 }
@@ -145,7 +153,7 @@ fn runs_section(sides: &[ComparisonSide]) -> Section {
             header.id.to_string(),
             header.outline.name.clone(),
             header.source.sets.join(" "),
-            header.seed.to_string(),
+            if side.run.is_imported() { String::new() } else { header.seed.to_string() },
             header.version.clone(),
         ]);
     }

@@ -98,6 +98,7 @@ fn figure_json<'a>(
         "mean": estimate.map(|estimate| estimate.mean),
         "margin": estimate.and_then(Estimate::margin),
         "repeats": series.repeats().count(),
+        "step": series.last().step.name,
         "notes": series.doubts().codes().collect::<Value>(),
         "flush_mean": series.flush_estimate(comparison.metric).map(|flush| flush.mean),
         "difference": difference,
@@ -118,7 +119,7 @@ pub(super) fn write_csv(report: &ComparisonReport, csv: &mut CsvWriter) -> io::R
     ];
     let mut column_names = Vec::from(IDENTITY_COLUMNS.map(str::to_owned));
     column_names.extend(figure_paths.iter().map(JsonPath::column_name));
-    column_names.push("direction".to_owned());
+    column_names.extend(["direction", "imported"].map(str::to_owned));
     csv.write_line(column_names)?;
 
     let warnings = warnings_text(report);
@@ -143,6 +144,7 @@ pub(super) fn write_csv(report: &ComparisonReport, csv: &mut CsvWriter) -> io::R
             let mut cells = Vec::from(IDENTITY_COLUMNS.map(|column| identity[column].take()));
             cells.extend(figure_paths.iter().map(|path| path.value_in(&figure)));
             cells.push(json!(comparison.metric.direction_name()));
+            cells.push(json!(side.drive.is_imported()));
             csv.write_line(cells)?;
         }
     }
@@ -176,8 +178,7 @@ pub(super) fn junit_suite(report: &ComparisonReport, side_index: usize) -> TestS
         cases.push(TestCase::new("conditions", result, warnings));
     }
 
-    let name =
-        display::mark_if_simulated(&report.0[0].letter_and_model(side_index), Some(side.drive));
+    let name = display::mark_origin(&report.0[0].letter_and_model(side_index), Some(side.drive));
     TestSuite { name, cases }
 }
 

@@ -3,11 +3,13 @@
 //! Each drive of each run is a *side*. The sides are lettered A, B and so on, and every side is
 //! compared with A. Steps are matched by their name, their stream (one of a step's concurrent
 //! workloads) and their matrix point (one combination of the settings that a step sweeps).
+//! Imported jobs are also matched by their workloads.
 
 mod conditions;
 mod document;
 mod export;
 mod finding;
+mod imported;
 mod regressions;
 
 use std::fmt;
@@ -22,6 +24,7 @@ use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::{Complaint, counted};
 
+pub use self::imported::match_by_workload;
 pub use self::regressions::Regressions;
 use crate::chart::{Chart, ChartedFigure, caption_all, chart_figures, left_out_sentence};
 use crate::display;
@@ -177,6 +180,7 @@ impl<'a> Comparison<'a> {
         if display::is_tail_latency(metric) && sides.iter().any(|side| side.drive.is_simulated()) {
             warnings.push(display::SIMULATED_TAIL_WARNING.to_owned());
         }
+        warnings.extend(imported::latency_warnings(sides, metric));
         Self { sides, metric, steps, warnings }
     }
 
@@ -208,9 +212,12 @@ impl<'a> Comparison<'a> {
         Doubts::from_rows(rows)
     }
 
-    /// Returns a side's letter and its drive's model name, such as "B: vertex2-60".
+    /// Returns a side's letter and its drive's model name, such as "B: vertex2-60". An imported drive
+    /// has no model, so its own name is used.
     fn letter_and_model(&self, side_index: usize) -> String {
-        format!("{}: {}", side_letter(side_index), self.sides[side_index].drive.model)
+        let drive = self.sides[side_index].drive;
+        let model = if drive.is_imported() { &drive.name } else { &drive.model };
+        format!("{}: {model}", side_letter(side_index))
     }
 
     fn charts(&self) -> Vec<Chart> {
@@ -221,7 +228,11 @@ impl<'a> Comparison<'a> {
             for (side_index, side) in self.sides.iter().enumerate() {
                 if let Some(series) = side.results_by_step.get(step) {
                     let name = self.letter_and_model(side_index);
-                    figures.extend(ChartedFigure::from_series(&name, series, self.metric));
+                    for mut figure in ChartedFigure::from_series(&name, series, self.metric) {
+                        // An imported job is drawn with the step that it matches.
+                        figure.step = step.0;
+                        figures.push(figure);
+                    }
                 }
             }
         }

@@ -52,6 +52,7 @@ pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<(
             let mut figures =
                 if row.usable_measurement().is_some() { row_json(row) } else { json!({}) };
             figures["streams_total_mb_per_s"] = json!(total_mb_per_s);
+            figures["imported"] = json!(results.run.is_imported());
 
             let mut cells = identity_cells(results, row);
             cells.extend(figure_paths.iter().map(|path| path.value_in(&figures)));
@@ -86,6 +87,8 @@ fn later_row_figure_paths() -> Vec<JsonPath> {
     let latency_keys = ["mean", "p50", "p90", "p99", "p99_9", "p99_99", "p99_999", "max"];
     paths.extend(latency_keys.map(|key| JsonPath::new(&["latency_us", key])));
     paths.extend(direction_paths("trim", &TRANSFER_KEYS, &latency_keys));
+    paths.push(JsonPath::new(&["imported"]));
+    paths.extend(direction_paths("mixed", &TRANSFER_KEYS, &[]));
     paths
 }
 
@@ -93,14 +96,15 @@ fn later_row_figure_paths() -> Vec<JsonPath> {
 /// row has no figures, and so it has no lines.
 pub(super) fn write_histograms(results: &Results, csv: &mut CsvWriter) -> io::Result<()> {
     let mut names = column_names(&[]);
-    names.extend(["direction", "latency_us", "count"].map(str::to_owned));
+    names.extend(["direction", "latency_us", "count", "imported"].map(str::to_owned));
     csv.write_line(names)?;
 
+    let is_imported = results.run.is_imported();
     for row in results.rows.iter().filter(|row| row.usable_measurement().is_some()) {
         let mut identity = identity_cells(results, row);
         identity.push(inherited_notes_cell(row));
         for Bucket { direction, latency_us, count } in buckets(row) {
-            let cells = [json!(direction), json!(latency_us), json!(count)];
+            let cells = [json!(direction), json!(latency_us), json!(count), json!(is_imported)];
             csv.write_line(identity.iter().cloned().chain(cells))?;
         }
     }

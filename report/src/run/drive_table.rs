@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
+use ssdrig_model::drive::Drive;
 use ssdrig_model::event::StepStatus;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{Latencies, Measurement, Tally};
@@ -18,6 +19,7 @@ use ssdrig_model::results::{Row, StreamTotal};
 use ssdrig_model::units::{rough_duration, rough_size};
 
 use super::charts::rate_sparkline;
+use super::imported;
 use crate::chart::left_out_sentence;
 use crate::display::{self, NOT_AVAILABLE};
 use crate::document::Section;
@@ -73,7 +75,11 @@ pub(super) fn sections<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> [S
     let mut has_stream_total = false;
     let mut has_uneven_warmups = false;
 
-    for streams in Row::by_step(rows) {
+    let mut steps: Vec<&[Row]> = Row::by_step(rows).collect();
+    if is_imported(&rows[0]) {
+        imported::sort_sweeps(&mut steps);
+    }
+    for streams in steps {
         if !streams[0].is_latest_round {
             hidden_rounds.extend(streams);
             continue;
@@ -108,14 +114,19 @@ pub(super) fn sections<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> [S
     let drive = rows[0].drive;
     let title = format!("Latency on {}", display::drive_label(drive));
     let mut latencies = Section { is_detail: true, ..Section::new(title, tables.latencies) };
-    if tables.has_too_few_ios {
+    if tables.has_too_few_ios && !is_imported(&rows[0]) {
         let remark = "p90 needs 10 I/Os, p99.99 needs 10,000 and p99.999 needs 100,000.";
         latencies.remarks.push(remark.to_owned());
     }
     if drive.is_some_and(|drive| drive.is_simulated()) {
         latencies.remarks.push(display::SIMULATED_TAIL_WARNING.to_owned());
     }
+    latencies.remarks.extend(imported::latency_remark(rows));
     [rates, latencies]
+}
+
+fn is_imported(row: &Row) -> bool {
+    row.drive.is_some_and(Drive::is_imported)
 }
 
 /// Returns the drive's label, model and size, and for a real drive the engines that sent its I/O.
@@ -125,7 +136,10 @@ fn title(rows: &[Row]) -> String {
         return label;
     };
 
-    let mut title = format!("{label}: {}, {}", drive.model, rough_size(drive.capacity_bytes));
+    let mut title = label;
+    if !drive.is_imported() {
+        title += &format!(": {}, {}", drive.model, rough_size(drive.capacity_bytes));
+    }
     let engines: BTreeSet<&str> =
         rows.iter().filter_map(|row| row.measurement?.engine.as_deref()).collect();
     if !engines.is_empty() && !drive.is_simulated() {
@@ -213,7 +227,7 @@ fn add_lines(tables: &mut DriveTables, mut step: StepCells, directions: Vec<Dire
 /// without rates.
 fn add_row_lines(tables: &mut DriveTables, row: &Row, notes: String) {
     let mut step = StepCells {
-        label: row.step.label(),
+        label: if is_imported(row) { imported::label(row.step) } else { row.step.label() },
         sparkline: rate_sparkline(row),
         notes,
         ..Default::default()
@@ -252,15 +266,32 @@ fn measured_directions(row: &Row, measurement: &Measurement) -> Vec<DirectionCel
         return Vec::new();
     }
 
+    let fio = measurement.fio.as_deref();
+    let stated = fio.map(|job| job.figures).unwrap_or_default();
+    let mut kinds = vec![
+        ("read", &tallies.read, &histograms.read, stated.read, None),
+        (
+            "write",
+            &tallies.write,
+            &histograms.write,
+            stated.write,
+            measurement.write_amplification(),
+        ),
+        ("trim", &tallies.trim, &histograms.trim, stated.trim, None),
+        ("flush", &tallies.flush, &histograms.flush, stated.flush, None),
+    ];
+    if let Some((mixed, figures)) = fio.and_then(|job| job.mixed.as_ref()) {
+        kinds.push(("mixed", &mixed.tally, &mixed.histogram, Some(*figures), None));
+    }
+
     let mut directions = Vec::new();
-    for (direction, tally, histogram, amplification) in [
-        ("read", &tallies.read, &histograms.read, None),
-        ("write", &tallies.write, &histograms.write, measurement.write_amplification()),
-        ("trim", &tallies.trim, &histograms.trim, None),
-        ("flush", &tallies.flush, &histograms.flush, None),
-    ] {
+    for (direction, tally, histogram, fio_figures, amplification) in kinds {
         if tally.timed_ios() > 0 {
             let mut cells = DirectionCells::new(direction, tally, histogram, *elapsed);
+            if let Some(figures) = fio_figures {
+                cells.mb_per_s = figures.mb_per_s().map(display::figure);
+                cells.iops = figures.iops().map(display::count);
+            }
             cells.write_amplification = amplification.map(|factor| format!("{factor:.2}"));
             cells.mark_untrusted_figures(row);
             directions.push(cells);
@@ -276,7 +307,8 @@ fn add_stream_total_lines(
     footnotes: &mut Footnotes,
 ) {
     let step = total.rows[0].step;
-    let name = display::join_non_empty([&step.name, &step.point.to_string(), "total"]);
+    let point = if is_imported(&total.rows[0]) { String::new() } else { step.point.to_string() };
+    let name = display::join_non_empty([&step.name, &point, "total"]);
     let step_cells = StepCells {
         label: format!("{name}{}", step.position),
         time: rough_duration(total.elapsed),

@@ -16,7 +16,7 @@ use ssdrig_model::results::{DirectionTotal, GroupTotal, Results, Row, StreamTota
 use ssdrig_model::run::Run;
 use ssdrig_model::verification::{Flaw, Verification};
 
-use super::{SampleStream, gates, replay};
+use super::{SampleStream, gates, imported, replay};
 use crate::json::{self, SCHEMA_VERSION};
 use crate::{display, health, report_table};
 
@@ -100,9 +100,18 @@ pub(super) struct Bucket {
 
 /// Returns the buckets that hold any of a row's I/Os, by direction and then by latency.
 pub(super) fn buckets(row: &Row) -> Vec<Bucket> {
-    let Some(Measurement { tallies, histograms, .. }) = row.measurement else { return Vec::new() };
+    let Some(measurement) = row.measurement else { return Vec::new() };
+    let pairs = measurement.tallies.zip(&measurement.histograms);
+    let mut directions = Vec::from(pairs.named().map(|(direction, pair)| (direction, *pair)));
+    // Each I/O is in only one bucket, so `mixed` is left out if its directions are there too.
+    if let Some(mixed) = measurement.mixed_by_fio()
+        && measurement.tallies.transfers().ios == 0
+    {
+        directions.push(("mixed", (&mixed.tally, &mixed.histogram)));
+    }
+
     let mut buckets = Vec::new();
-    for (direction, (tally, histogram)) in tallies.zip(histograms).named() {
+    for (direction, (tally, histogram)) in directions {
         for (latency_ns, count) in histogram.buckets() {
             // Percentiles are capped at the maximum too, so these buckets give the same ones.
             let latency_us = microseconds(latency_ns.min(tally.latency_max_ns));
@@ -136,7 +145,8 @@ fn header_json(run: &Run) -> Value {
         "schema": SCHEMA_VERSION,
         "run": header.id.to_string(),
         "plan": header.outline.name,
-        "seed": header.seed,
+        "imported": run.is_imported(),
+        "seed": if run.is_imported() { None } else { Some(header.seed) },
         "state": run.state().name(),
         "verdict": run.outcome().map(Outcome::verdict),
         "reasons": run.reasons(),
@@ -180,6 +190,15 @@ pub(super) fn row_json(row: &Row) -> Value {
     let latencies = row.measurement.map(Measurement::transfer_latencies);
     value["latency_us"] = json!(latencies.and_then(|all| latency_json(&all.tally, &all.histogram)));
     value["paused_seconds"] = seconds(row.measurement.and_then(|measurement| measurement.paused));
+
+    value["mixed"] = Value::Null;
+    value["fio"] = Value::Null;
+    if let Some(measurement @ Measurement { fio: Some(job), elapsed, .. }) = row.measurement {
+        if let Some(Latencies { tally, histogram }) = measurement.mixed_by_fio() {
+            value["mixed"] = direction_json(tally, histogram, *elapsed);
+        }
+        imported::complete_row_json(&mut value, job, measurement);
+    }
     value
 }
 

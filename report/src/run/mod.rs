@@ -6,6 +6,7 @@ mod csv;
 mod drive_table;
 mod gates;
 pub mod histograms;
+pub(crate) mod imported;
 mod json;
 mod junit;
 mod replay;
@@ -34,21 +35,29 @@ impl Reportable for Results<'_> {
         let run = self.run;
         let mut footnotes = Footnotes::default();
         let sections = sections(self, &mut footnotes);
+        let mut title_detail = format!("seed {}", run.header.seed);
+        let mut appendix = appendix::sections(run);
+        if run.is_imported() {
+            title_detail = "imported".to_owned();
+            appendix.push(imported::jobs_section(self));
+        }
         Document {
             title: self.title(),
             status: Some(status_badge(run)),
-            title_detail: Some(format!("seed {}", run.header.seed)),
+            title_detail: Some(title_detail),
             introduction: introduction(run),
             warnings: warnings(run),
             sections,
             footnotes: footnotes.finish(),
-            appendix: appendix::sections(run),
+            appendix,
             code_blocks: appendix::code_blocks(run),
         }
     }
 
     fn charts(&self) -> Vec<Chart> {
-        charts::all(self)
+        let mut charts = if self.run.is_imported() { imported::charts(self) } else { Vec::new() };
+        charts.extend(charts::all(self));
+        charts
     }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -78,6 +87,9 @@ fn status_badge(run: &Run) -> Badge {
 fn introduction(run: &Run) -> Vec<String> {
     let header = &run.header;
     let mut paragraphs = Vec::new();
+    if run.is_imported() {
+        paragraphs.push(imported::introduction(run));
+    }
     if let Some(description) = &header.outline.description {
         paragraphs.push(description.replace('\n', " "));
     }

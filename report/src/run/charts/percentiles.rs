@@ -5,6 +5,7 @@
 
 use indexmap::IndexMap;
 use ssdrig_model::measurement::{Latencies, Measurement};
+use ssdrig_model::metric::{Direction, Metric};
 use ssdrig_model::percentile::Percentile;
 use ssdrig_model::results::{Row, Series};
 
@@ -12,6 +13,7 @@ use super::title_with_drive;
 use crate::chart::{
     Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, caption_all, left_out_sentence,
 };
+use crate::run::imported;
 use crate::{display, step};
 
 /// The bays of a run share this many charts equally. Each bay's share is rounded up, so the total
@@ -73,17 +75,28 @@ fn measured_latencies(series: &Series) -> Vec<(String, LatenciesOf)> {
     let name = step::describe(series.last().step);
     let mut kinds: Vec<(String, LatenciesOf)> =
         vec![(name.clone(), Measurement::transfer_latencies)];
+    // Without JSON+, fio's percentiles for reads and for writes cannot be put together.
+    if let [Measurement { fio: Some(job), histograms, .. }] = measurements[..]
+        && job.headline_figures().is_none()
+        && !histograms.read.has_buckets()
+    {
+        kinds = vec![
+            (format!("{name}, read"), |measured| latencies_in(Direction::Read, measured)),
+            (format!("{name}, write"), |measured| latencies_in(Direction::Write, measured)),
+        ];
+    }
     if measurements.iter().any(|measured| measured.tallies.trim.ios > 0 && !measured.measures_trims)
     {
-        kinds.push((format!("{name}, TRIM"), |measured| Latencies {
-            tally: measured.tallies.trim,
-            histogram: measured.histograms.trim.clone(),
-        }));
+        kinds.push((format!("{name}, TRIM"), |measured| latencies_in(Direction::Trim, measured)));
     }
     if measurements.iter().any(|measured| measured.tallies.flush.ios > 0) {
         kinds.push((format!("{name}, flush"), Measurement::flush_latencies));
     }
     kinds
+}
+
+fn latencies_in(direction: Direction, measurement: &Measurement) -> Latencies {
+    Metric { direction: Some(direction), ..Metric::MEAN_LATENCY }.latencies_from(measurement)
 }
 
 /// Returns the latencies of all the trusted rows of `series` together, in microseconds. The curve
@@ -146,7 +159,7 @@ fn chart(latency_curves: Vec<LatencyCurve>) -> Chart {
     if chart.simulated_label.is_some() {
         chart.prepend_caption(display::SIMULATED_TAIL_WARNING);
     }
-    chart
+    chart.with_caption(imported::latency_remark(rows))
 }
 
 /// Formats a tick, which is at a power of ten, in the unit that suits it.
