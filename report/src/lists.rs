@@ -172,6 +172,7 @@ pub fn drives(hosts: &[HostStatus], local_drives: &[Drive]) -> Listing {
         Column::figures("size"),
         Column::text("shared link"),
         Column::text("state"),
+        Column::text("access"),
         Column::text("reserved by"),
         Column::text("labels"),
     ];
@@ -212,6 +213,7 @@ fn drive_item(drive: &Drive, host: Option<&HostStatus>) -> (Vec<String>, Value) 
             Some(run) => format!("{state}: run {run}"),
             None => state.to_owned(),
         },
+        if drive.is_read_only { "read-only" } else { "" }.to_owned(),
         reserved_by.cloned().unwrap_or_default(),
         display::label_list(drive),
     ];

@@ -33,6 +33,7 @@ ssdrig() {
                 sleep 0.05
             done ;;
         run | submit) "$BINARY" "$@" --shorten 200 ;;
+        bench) "$BINARY" "$@" --size 8MiB --duration 20ms ;;
         *) "$BINARY" "$@" ;;
     esac
 }

@@ -2,6 +2,7 @@
 //! the reports and gates (pass-or-fail limits) to apply to their results.
 
 mod block_sizes;
+mod change;
 mod fingerprint;
 mod gate;
 mod io_options;

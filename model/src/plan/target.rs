@@ -1,7 +1,5 @@
 //! A plan's `[target]`: which of a lab's drives run it, and how they share their test machines.
 
-mod change;
-
 use std::time::Duration;
 
 use crate::drive::{Drive, Isolation};

@@ -7,8 +7,8 @@
 //! Every `match` here is exhaustive, and every struct is destructured without `..`. A new kind of
 //! step or a new key therefore does not compile until someone has said here what it does.
 
+use super::{IoOptions, IoOrder, Step, StepAction, TraceFacts, Transfer};
 use crate::drive::DriveChange;
-use crate::plan::{IoOptions, IoOrder, Step, StepAction, TraceFacts, Transfer};
 use crate::units::Share;
 
 impl Step {
