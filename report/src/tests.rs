@@ -140,6 +140,16 @@ fn a_table_labels_a_simulated_drive_and_shows_no_figure_after_a_skipped_trim() {
 }
 
 #[test]
+fn a_narrow_terminal_wraps_a_long_label_before_it_drops_the_tail_percentiles() {
+    let plan = "step = [{ do = 'sequential-write', bytes = '1GB', \
+        matrix = { block_size = ['1MiB'], queue_depth = [8] } }]";
+    let text = render(&passed_run(plan, drive("a"), [step_at(200)]), Format::Table, Some(80));
+
+    assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
+    assert!(text.contains("p99.9  p99.99  p99.999"), "{text}");
+}
+
+#[test]
 fn the_name_of_a_step_does_not_change_how_its_column_is_shown() {
     let plan = r#"
         defaults = { do = "sequential-write", bytes = "1GB" }

@@ -16,11 +16,16 @@ const MAX_PROSE_WIDTH: usize = 100;
 /// otherwise be wider than this.
 const LIST_WIDTH: usize = 80;
 
-/// How the titles of a table's columns are laid out.
+/// The width to which the labels in a table's first column are wrapped, to save a column of figures
+/// from being dropped. A word is never broken.
+const WRAPPED_LABEL_WIDTH: usize = 20;
+
+/// How a table's text is laid out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Titles {
-    OnOneLine,
-    /// Each title that may be wrapped is wrapped to the width of its column's cells.
+enum Layout {
+    Unwrapped,
+    /// Each title that may be wrapped is wrapped to the width of its column's cells. If the table
+    /// has columns that may be dropped, its labels are wrapped too.
     Wrapped,
 }
 
@@ -129,24 +134,30 @@ fn fits(text: &str, width: usize) -> bool {
     text.lines().all(|line| line.chars().count() <= width)
 }
 
-/// Renders these `columns` of a table. Their titles are wrapped only if the table would otherwise
-/// be wider than `width`.
+/// Renders these `columns` of a table. Their text is wrapped only if the table would otherwise be
+/// wider than `width`.
 fn render_columns(table: &Table, columns: &[FilledColumn], width: usize) -> String {
-    let text = render_grid(table, columns, Titles::OnOneLine);
-    let can_wrap = columns.iter().any(|filled| filled.column.can_wrap_title);
-    if can_wrap && !fits(&text, width) {
-        render_grid(table, columns, Titles::Wrapped)
-    } else {
-        text
-    }
+    let text = render_grid(table, columns, Layout::Unwrapped);
+    if fits(&text, width) { text } else { render_grid(table, columns, Layout::Wrapped) }
 }
 
-fn render_grid(table: &Table, columns: &[FilledColumn], titles: Titles) -> String {
+fn render_grid(table: &Table, columns: &[FilledColumn], layout: Layout) -> String {
     let mut grid = comfy_table::Table::new();
     grid.load_style(TableStyle::new().header_separator(LineStyle::none().fill('─')));
-    grid.set_header(header_cells(table, columns, titles));
+    grid.set_header(header_cells(table, columns, layout));
+    let wraps_labels = layout == Layout::Wrapped && next_to_drop(&table.filled_columns()).is_some();
     for row in table.rows() {
-        grid.add_row(columns.iter().map(|filled| printable(row[filled.index].text())));
+        let mut cells: Vec<_> =
+            columns.iter().map(|filled| printable(row[filled.index].text())).collect();
+        if wraps_labels && let Some(label) = cells.first_mut() {
+            let options = textwrap::Options::new(WRAPPED_LABEL_WIDTH)
+                .break_words(false)
+                .subsequent_indent("  ")
+                .word_separator(textwrap::WordSeparator::AsciiSpace)
+                .word_splitter(textwrap::WordSplitter::NoHyphenation);
+            *label = textwrap::fill(label, options).into();
+        }
+        grid.add_row(cells);
     }
     for (grid_column, filled) in grid.column_iter_mut().zip(columns) {
         if filled.column.content == Content::Figures {
@@ -156,11 +167,11 @@ fn render_grid(table: &Table, columns: &[FilledColumn], titles: Titles) -> Strin
     grid.trim_fmt()
 }
 
-fn header_cells(table: &Table, columns: &[FilledColumn], titles: Titles) -> Vec<String> {
+fn header_cells(table: &Table, columns: &[FilledColumn], layout: Layout) -> Vec<String> {
     let mut cells = Vec::new();
     for filled in columns {
         let title = printable(&filled.column.title);
-        if titles == Titles::Wrapped && filled.column.can_wrap_title {
+        if layout == Layout::Wrapped && filled.column.can_wrap_title {
             let widths = table.rows().iter().map(|row| row[filled.index].text().chars().count());
             let options = textwrap::Options::new(widths.max().unwrap_or(0)).break_words(false);
             cells.push(textwrap::fill(&title, options));
