@@ -95,13 +95,6 @@ impl From<MetricKind> for Metric {
     }
 }
 
-#[allow(non_upper_case_globals)]
-impl Metric {
-    pub const Watts: &Self = &Self { kind: MetricKind::Watts, direction: None };
-    pub const JoulesPerGb: &Self = &Self { kind: MetricKind::JoulesPerGb, direction: None };
-    pub const Score: Self = Self { kind: MetricKind::Score, direction: None };
-}
-
 impl Metric {
     pub const MB_PER_S: Self = Self { kind: MetricKind::MbPerS, direction: None };
     pub const IOPS: Self = Self { kind: MetricKind::Iops, direction: None };
