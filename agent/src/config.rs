@@ -166,6 +166,19 @@ impl AgentConfig {
         self.find_table("meter", &self.meter, name)
     }
 
+    /// Names a hook or a meter that takes the drive's label `key` as an argument, if any does.
+    pub(crate) fn find_user_of_label(&self, key: &str) -> Option<String> {
+        let hooks = self.hook.iter().map(|(name, hook)| ("hook", name, &hook.command));
+        let meters = self.meter.iter().map(|(name, meter)| ("meter", name, &meter.command));
+        let placeholder = format!("{{label.{key}}}");
+        for (kind, name, CommandTemplate(words)) in hooks.chain(meters) {
+            if words.iter().any(|word| word.eq_ignore_ascii_case(&placeholder)) {
+                return Some(format!("the {kind} `{name}`"));
+            }
+        }
+        None
+    }
+
     fn find_table<'a, T>(
         &self,
         kind: &str,

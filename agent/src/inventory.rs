@@ -175,7 +175,7 @@ impl Inventory {
         }
     }
 
-    fn enrolments(&self) -> Result<Enrolments, Halt> {
+    pub(crate) fn enrolments(&self) -> Result<Enrolments, Halt> {
         let Some(home) = &self.home else {
             let reason = format!("{} offers no real drives", self.host);
             return Err(Halt::new(Outcome::Refused, reason));

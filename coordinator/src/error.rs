@@ -35,6 +35,9 @@ pub enum Error {
     /// The request would do something to a drive that the drive's enrolment does not permit.
     #[error("{0}")]
     Refused(String),
+    /// The request needs an answer from a host, and the host cannot give one.
+    #[error("{0}")]
+    HostUnavailable(String),
     /// A limit has been reached, or the disk is full.
     #[error("{0}")]
     LimitReached(String),

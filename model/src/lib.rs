@@ -6,10 +6,10 @@
 //!
 //! | layer | modules |
 //! |---|---|
-//! | Basic values | [`text`], [`units`], [`ids`], [`estimate`], [`histogram`] |
-//! | Drives | [`drive`], [`health`], [`selector`] |
+//! | Basic values | [`text`], [`units`], [`ids`], [`annotations`], [`estimate`], [`histogram`] |
+//! | Drives | [`drive`], [`health`], [`selector`], [`labels`] |
 //! | What happens in a run | [`verification`], [`measurement`], [`percentile`], [`note`], [`doubt`], [`event`] |
-//! | What a run is asked to do | [`metric`], [`plan`], [`baseline`], [`annotations`], [`header`] |
+//! | What a run is asked to do | [`metric`], [`plan`], [`baseline`], [`header`] |
 //! | Running a plan on one drive | [`steady`], [`task`], [`validity`] |
 //! | A run's data | [`damage`], [`timeline`], [`gate_result`], [`run`] |
 //! | What is derived from a run | [`results`] (its rows and totals), [`verdict`] (its gates) |
@@ -37,6 +37,7 @@ pub mod header;
 pub mod health;
 pub mod histogram;
 pub mod ids;
+pub mod labels;
 pub mod measurement;
 pub mod metric;
 pub mod night;

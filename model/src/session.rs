@@ -41,6 +41,8 @@ pub struct Hello {
     pub drives: Vec<Drive>,
     /// Every part for which the agent has a spool, which is its file of the part's events.
     pub parts: Vec<PartId>,
+    /// Whether the agent answers requests for a drive's health, labels and release.
+    pub answers_drive_calls: bool,
 }
 
 /// A message from a coordinator to one of its agents.

@@ -97,6 +97,7 @@ impl SimulatedAgent {
         self.hello_serial += 1;
         let drives = DRIVES.map(|(name, link)| Drive { link: link.into(), ..drive(name) });
         Hello {
+            answers_drive_calls: false,
             host: self.name.clone(),
             agent_id: "1".into(),
             serial: self.hello_serial,

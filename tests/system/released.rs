@@ -44,6 +44,11 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     let agent = start_old("agent --name rig --sim textbook --sim textbook --sim-speed 20");
     agent.await_stderr(" connected coordinator");
 
+    // The old agent is sent no request that it does not know, which would end its session.
+    for command in ["health rig/textbook-1", "label rig/textbook-1 a=b", "release rig/textbook-1"] {
+        home.run(command, 3).assert_stderr_has("the agent on rig is too old");
+    }
+
     // The old agent loses no sample when the coordinator is killed in the middle of run 1.
     old_json("submit plan.toml --on host=rig --count all --seed 7");
     home.await_samples(1, "w", 5);
@@ -113,6 +118,8 @@ fn a_lab_that_is_upgraded_in_the_middle_of_a_run_loses_nothing() {
     home.run("watch 2", 0);
 
     assert!(includes(&home.json("report 1"), &old_report));
+    assert_eq!(column(&home.json("runs --on host=rig")["runs"], "run"), ["2"]);
+    assert_eq!(column(&home.json("runs --on drive=textbook")["runs"], "run"), ["2", "1"]);
     let samples = |run| row(&home.json(&format!("report {run} --samples")), "w")["samples"].clone();
     assert_eq!(samples(1), samples(2));
 

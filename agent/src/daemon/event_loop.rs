@@ -18,13 +18,14 @@ use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
 use ssdrig_proto::v1;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep_until};
 
 use super::connector::Connector;
 use super::parts::PartSupervisor;
 use super::trace_fetcher::TraceFetcher;
 use super::uplink::{StreamSender, Uplink, UplinkEvent};
-use super::{Agent, SPOOL_FOLDER, TOKEN_FILE, disowned};
+use super::{Agent, SPOOL_FOLDER, TOKEN_FILE, disowned, drive_calls};
 use crate::session::{Session, SessionAction, SessionInput};
 use crate::spool;
 
@@ -70,6 +71,7 @@ pub(super) async fn run(agent: &Agent, shutdown: impl Future<Output = ()>) -> io
             biased;
             Some(input) = from_parts.recv() => driver.handle_part_input(input),
             Some(event) = from_uplink.recv() => driver.handle_uplink_event(event),
+            Some(Ok(reply)) = driver.drive_calls.join_next() => driver.send_drive_reply(reply),
             _ = inventory_ticks.tick() => driver.refresh_inventory(),
             _ = backlog_ticks.tick() => driver.report_backlog(),
             () = &mut shutdown, if exit_deadline.is_none() => {
@@ -96,6 +98,8 @@ struct SessionDriver<'a> {
     parts: PartSupervisor,
     /// The open stream to the coordinator. Setting this to `None` closes the stream.
     stream: Option<StreamSender>,
+    /// The requests about drives that came on this stream, and are being carried out.
+    drive_calls: JoinSet<v1::DriveReply>,
     is_shutting_down: bool,
     /// The sequence number of the last hello, by which the coordinator recognises a hello that
     /// arrives late. It starts from the clock, so that it is higher than any that an earlier agent
@@ -121,6 +125,7 @@ impl<'a> SessionDriver<'a> {
             session: Session::default(),
             parts,
             stream: None,
+            drive_calls: JoinSet::new(),
             is_shutting_down: false,
             hello_serial: ssdrig_proto::unix_ns(SystemTime::now()),
             offered_drives: Vec::new(),
@@ -152,7 +157,13 @@ impl<'a> SessionDriver<'a> {
             // the assignment to the next agent that has this name.
             UplinkEvent::Received(ToAgent::Assign(_)) if self.is_shutting_down => {}
             UplinkEvent::Received(message) => self.handle(SessionInput::Received(message)),
+            UplinkEvent::Called(call) => {
+                let inventory = Arc::clone(&self.agent.inventory);
+                self.drive_calls.spawn_blocking(move || drive_calls::answer(&inventory, call));
+            }
             UplinkEvent::Closed => {
+                // Each stream numbers its calls from 1, so a late reply must not go on the next.
+                self.drive_calls.detach_all();
                 self.stream = None;
                 self.handle(SessionInput::Disconnected);
             }
@@ -168,7 +179,17 @@ impl<'a> SessionDriver<'a> {
             serial: self.hello_serial,
             drives: self.offered_drives.clone(),
             parts: self.session.parts(),
+            answers_drive_calls: true,
         }));
+    }
+
+    fn send_drive_reply(&mut self, reply: v1::DriveReply) {
+        // Any change goes ahead of the reply, so that the caller's next command already sees it.
+        self.refresh_inventory();
+        if let Some(stream) = &self.stream {
+            let message = Some(v1::open_session_request::Message::DriveReply(reply));
+            let _ = stream.send(v1::OpenSessionRequest { message, sent_unix_ns: None });
+        }
     }
 
     /// Tells the coordinator how many events are not yet acknowledged. That count is also recorded

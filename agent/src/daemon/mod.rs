@@ -10,10 +10,12 @@
 //! | [`parts`] | owns each part's spool, and starts and stops the part |
 //! | [`part_thread`] | runs one part, and spools its events |
 //! | [`trace_fetcher`] | downloads the traces that a part replays |
+//! | [`drive_calls`] | answers requests for a drive's health, labels and release |
 //! | [`disowned`] | delivers a spool whose run the coordinator did not know |
 
 mod connector;
 mod disowned;
+mod drive_calls;
 mod event_loop;
 mod part_thread;
 mod parts;

@@ -22,18 +22,20 @@ const MAX_WAITING_EVENTS: usize = 16;
 /// The sending half of a stream to the coordinator. Dropping it closes the stream.
 ///
 /// The channel needs no bound, because the agent has at most one unacknowledged message for each
-/// part (its share of a run).
+/// part (its share of a run), and one reply for each of a limited number of calls.
 pub(super) type StreamSender = mpsc::UnboundedSender<v1::OpenSessionRequest>;
 
 /// What the uplink reports to the event loop.
 ///
-/// Each stream gives one `Opened`, any number of `Received`, and one `Closed`. A try that fails
-/// before it has a stream gives only `Closed`.
+/// Each stream gives one `Opened`, any number of `Received` and `Called`, and one `Closed`. A try
+/// that fails before it has a stream gives only `Closed`.
 pub(super) enum UplinkEvent {
     /// A new stream is ready. The first message that is sent on it must be a `Hello`, which
     /// introduces the agent.
     Opened(StreamSender),
     Received(ToAgent),
+    /// Someone in the lab has made a request about a drive.
+    Called(v1::DriveCall),
     Closed,
 }
 
@@ -93,7 +95,13 @@ impl Uplink {
         self.last_logged_error.clear();
 
         while let Some(message) = incoming.message().await? {
-            self.report(UplinkEvent::Received(message.try_into()?)).await?;
+            let event = match message.message {
+                Some(v1::open_session_response::Message::DriveCall(call)) => {
+                    UplinkEvent::Called(call)
+                }
+                _ => UplinkEvent::Received(message.try_into()?),
+            };
+            self.report(event).await?;
         }
         Err(Status::unavailable("the coordinator closed the connection"))
     }

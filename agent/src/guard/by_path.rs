@@ -10,7 +10,7 @@ use super::footprint::Footprint;
 use super::identity::AttachedDevice;
 use super::read_claim::ReadClaim;
 use super::read_only::ReadOnlyDrive;
-use super::{Claim, Enrolment, Enrolments, refused};
+use super::{Claim, Enrolment, Enrolments, refused, rig_failed};
 
 impl Enrolments {
     /// Opens the device or file at `path` for a run that only reads. It need not be enrolled. Each
@@ -38,8 +38,13 @@ impl Enrolments {
     pub fn health_at(&self, path: &Path) -> Result<Health, Halt> {
         // The health is not read during an erase, because the command could interrupt the erase.
         let sharing = self.sharing_data_with(path);
-        if sharing.iter().any(|enrolment| self.records(&enrolment.name).is_being_erased()) {
-            return Ok(Health::unknown("it is being erased"));
+        let mut erase_delays = Vec::new();
+        for enrolment in &sharing {
+            let records = self.records(&enrolment.name);
+            erase_delays.push(records.delay_erases().map_err(rig_failed)?);
+            if records.is_being_erased() {
+                return Ok(Health::unknown("it is being erased"));
+            }
         }
 
         let drive = ReadOnlyDrive::open(path)?;

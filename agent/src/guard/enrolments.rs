@@ -8,7 +8,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::health::Health;
 use ssdrig_model::text::{Complaint, check_name};
 
 use super::contents::DriveContents;
@@ -135,31 +134,6 @@ impl Enrolments {
         WriteClaim::take(enrolment, records)
     }
 
-    /// Reads the health of the drive of this `name`, even if a run holds the drive.
-    pub fn health(&self, name: &str) -> Result<Health, Halt> {
-        let enrolment = self.get(name).map_err(usage_error)?;
-        // The health is not read during an erase, because the command could interrupt the erase.
-        if self.records(name).is_being_erased() {
-            return Ok(Health::unknown("it is being erased"));
-        }
-        Ok(enrolment.health())
-    }
-
-    /// Ends a drive's quarantine (the record that keeps runs off the drive). Returns the reason for
-    /// the quarantine, or `None` if there was none.
-    pub fn release(&self, name: &str) -> Result<Option<String>, Halt> {
-        self.get(name).map_err(usage_error)?;
-        let records = self.records(name);
-        let Some(quarantine) = records.quarantine() else { return Ok(None) };
-
-        // The quarantine of an erase must stay on record until the erase ends, in case of a crash.
-        if records.is_being_erased() {
-            return Err(refused(format!("drive {name} is being erased")));
-        }
-        records.set_quarantine(None).map_err(rig_failed)?;
-        Ok(Some(quarantine.reason))
-    }
-
     /// Returns the name of the enrolled drive that is the file with this `metadata`, or is a loop
     /// device backed by that file. Inodes are compared, because a file can have many paths.
     pub fn name_of_file(&self, metadata: &Metadata) -> Option<String> {
@@ -275,17 +249,22 @@ impl Enrolments {
         Ok(())
     }
 
-    /// Saves the candidate's enrolment. Enrolling the same drive again does not end its quarantine.
+    /// Saves the candidate's enrolment. Enrolling the same drive again does not end its quarantine,
+    /// and keeps each of its labels that the candidate does not replace.
     pub fn add(&self, candidate: Candidate) -> Result<Enrolment, Halt> {
         let mut enrolment = candidate.enrolment;
+        let records = self.records(&enrolment.name);
+        let _edit_lock = records.lock_for_edit().map_err(rig_failed)?;
         // The check is made again, because the user may have taken a long time to decide.
         self.refuse_mixed_permissions(&enrolment)?;
-        let records = self.records(&enrolment.name);
         match Enrolment::read(&self.enrolment_path(&enrolment.name)) {
             // The old identity is kept, because the drive's history is stored under its fingerprint
             // (the identity as one line of text). Two equal NVMe identities can differ in their
             // WWN, and so in their fingerprint.
-            Ok(old) if old.identity == enrolment.identity => enrolment.identity = old.identity,
+            Ok(old) if old.identity == enrolment.identity => {
+                enrolment.identity = old.identity;
+                enrolment.labels = old.labels.into_iter().chain(enrolment.labels).collect();
+            }
             // The name passes to another drive, which must not inherit the old one's records.
             _ => records.clear().map_err(rig_failed)?,
         }
@@ -298,6 +277,7 @@ impl Enrolments {
     /// the reason for its quarantine, if it was quarantined.
     pub fn remove(&self, name: &str) -> Result<Option<String>, Halt> {
         let records = self.records(name);
+        let _edit_lock = records.lock_for_edit().map_err(rig_failed)?;
         let path = self.enrolment_path(name);
         let marker = records.path(ENROLMENT_MARKER_EXTENSION);
 
@@ -347,6 +327,10 @@ impl Enrolments {
             return Err(usage_error(format!("{shown} cannot be made that large: {error}")));
         }
         Ok(())
+    }
+
+    pub(super) fn home(&self) -> &Path {
+        self.folder.parent().expect("the folder of enrolments is in the home")
     }
 
     pub(super) fn enrolment_path(&self, name: &str) -> PathBuf {

@@ -6,12 +6,13 @@
 //! | `NAME.lock` | The run that holds the drive has this file locked, and writes its pid in it. |
 //! | `NAME.quarantine` | The drive is quarantined, for the reason in the file. |
 //! | `NAME.quarantined` | This empty marker keeps the quarantine if the file above is lost. |
+//! | `NAME.health-lock` | Whoever reads the drive's health outside a run has this file locked. |
 //! | `NAME.write-cache` | A run changed the write cache, and this is the setting to restore. |
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,11 +20,17 @@ use serde::{Deserialize, Serialize};
 use super::exclusive::{LOCK_RETRY_INTERVAL, LOCK_TIMEOUT};
 use super::{path_error, users};
 use crate::files;
+use crate::timeout::COMMAND_TIMEOUT;
 
 const LOCK_EXTENSION: &str = "lock";
 const QUARANTINE_EXTENSION: &str = "quarantine";
 const QUARANTINE_MARKER_EXTENSION: &str = "quarantined";
 const WRITE_CACHE_EXTENSION: &str = "write-cache";
+const HEALTH_LOCK_EXTENSION: &str = "health-lock";
+
+/// How long an erase waits for readings of the drive's health. A reading gives up sooner, unless
+/// its process has been suspended.
+const HEALTH_READ_TIMEOUT: Duration = COMMAND_TIMEOUT.saturating_add(Duration::from_secs(5));
 
 /// Access to the lock, quarantine and write-cache files of one enrolled drive.
 #[derive(Debug, Clone)]
@@ -84,13 +91,14 @@ impl DriveRecords {
     }
 
     /// Returns the drive's quarantine, if it has one. A record that is damaged or lost counts as a
-    /// quarantine too, so that damage never frees a drive.
+    /// quarantine too, so that damage never frees a drive. Such a record may have been that of an
+    /// erase, so it counts as one.
     pub fn quarantine(&self) -> Option<Quarantine> {
         match self.read_quarantine() {
             Ok(quarantine) => quarantine,
             Err(why) => Some(Quarantine {
                 reason: format!("the record of why is damaged ({why})"),
-                erasing: false,
+                erasing: true,
             }),
         }
     }
@@ -122,7 +130,44 @@ impl DriveRecords {
         self.write(QUARANTINE_EXTENSION, &quarantine)?;
         let marker = self.path(QUARANTINE_MARKER_EXTENSION);
         File::create(&marker).map_err(|error| path_error(&marker, error))?;
+        if quarantine.erasing {
+            self.wait_for_health_reads();
+        }
         Ok(())
+    }
+
+    /// Keeps an erase from beginning until the returned file is closed. An erase is put on record
+    /// before it waits for this lock, so a caller that then finds no such record can send the drive
+    /// a command.
+    pub(super) fn delay_erases(&self) -> Result<File, String> {
+        let path = self.path(HEALTH_LOCK_EXTENSION);
+        let failed = |error| path_error(&path, error);
+        let lock =
+            File::options().read(true).append(true).create(true).open(&path).map_err(failed)?;
+        lock.lock_shared().map_err(failed)?;
+        Ok(lock)
+    }
+
+    /// Waits for everyone who has called [`Self::delay_erases`].
+    fn wait_for_health_reads(&self) {
+        let Ok(lock) = File::open(self.path(HEALTH_LOCK_EXTENSION)) else { return };
+        let started = Instant::now();
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
+            && started.elapsed() < HEALTH_READ_TIMEOUT
+        {
+            std::thread::sleep(LOCK_RETRY_INTERVAL);
+        }
+    }
+
+    /// Keeps every other thread and process from editing an enrolment of this home until the
+    /// returned file is closed. Without that, saving a new label could bring back an enrolment that
+    /// has just been withdrawn.
+    pub(super) fn lock_for_edit(&self) -> Result<File, String> {
+        let failed = |error| path_error(&self.folder, error);
+        fs::create_dir_all(&self.folder).map_err(failed)?;
+        let folder = File::open(&self.folder).map_err(failed)?;
+        folder.lock().map_err(failed)?;
+        Ok(folder)
     }
 
     /// Returns whether the write cache was on before a run changed it, or `None` if there is no

@@ -268,3 +268,54 @@ fn a_name_that_is_made_from_a_path_is_valid_and_is_no_enrolled_drives() {
     assert_eq!(name("/mnt/disk"), "disk-2");
     assert_eq!(name("/"), "bench");
 }
+
+#[test]
+fn an_erase_waits_for_a_health_reading_and_no_reading_starts_during_it() {
+    let home = TestHome::enrolled();
+    let claim = home.enrolments.claim("disk").unwrap();
+    let records = home.enrolments.records("disk");
+    let reading = records.delay_erases().unwrap();
+
+    std::thread::scope(|scope| {
+        let quarantine = Quarantine { reason: "it is erasing".into(), erasing: true };
+        let erase = scope.spawn(|| records.set_quarantine(Some(quarantine)));
+        while !records.has_unfinished_erase() {
+            std::thread::yield_now();
+        }
+        for origin in [Origin::Local, Origin::Remote] {
+            let health = home.enrolments.health("disk", origin).unwrap();
+            assert_eq!(health.unknown_because.unwrap(), "it is being erased");
+            assert_eq!(
+                home.enrolments.release("disk", origin).unwrap_err().outcome,
+                Outcome::Refused
+            );
+        }
+
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        assert!(!erase.is_finished());
+        drop(reading);
+        erase.join().unwrap().unwrap();
+    });
+    drop(claim);
+}
+
+#[test]
+fn labelling_never_brings_back_a_drive_that_is_being_unenrolled() {
+    for _ in 0..10 {
+        let home = TestHome::enrolled();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for number in 0..5 {
+                    let set = [("count".to_owned(), number.to_string())].into();
+                    let change = ssdrig_model::labels::LabelChange { set, remove: Vec::new() };
+                    let _ = home.enrolments.label("disk", &change, Origin::Remote);
+                }
+            });
+            while home.enrolments.get("disk").unwrap().labels.is_empty() {
+                std::thread::yield_now();
+            }
+            home.enrolments.remove("disk").unwrap();
+        });
+        assert_eq!(home.enrolments.list(), []);
+    }
+}

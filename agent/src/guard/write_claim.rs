@@ -129,6 +129,7 @@ impl WriteClaim {
         self.enrolment.signatures = signatures.clone();
 
         // The file is read again, because it may have been edited or removed since the run began.
+        let _edit_lock = self.records.lock_for_edit()?;
         match Enrolment::read(&self.records.path(ENROLMENT_EXTENSION)) {
             Ok(mut stored) if stored.is_same_permission(&self.enrolment) => {
                 stored.signatures = signatures;

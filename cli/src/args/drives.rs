@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
+use ssdrig_model::labels::parse_label;
 use ssdrig_model::units::parse_size;
 
 use super::options::LabArgs;
-use super::values::{DriveAddress, parse_drive_address, parse_label, parse_line, parse_name};
+use super::values::{DriveAddress, parse_drive_address, parse_line, parse_name};
 
 #[derive(Debug, Args)]
 pub struct EnrollArgs {
@@ -38,14 +39,38 @@ pub struct EnrollArgs {
 }
 
 #[derive(Debug, Args)]
-#[group(required = true, multiple = false)]
+#[command(group = ArgGroup::new("source").args(["name", "from"]).required(true))]
 pub struct HealthArgs {
-    /// The name of a drive that is enrolled on this machine, or the path of any drive. A path starts
-    /// with / or ./
+    /// The name of a drive that is enrolled on this machine, HOST/DRIVE for a drive in the lab, or
+    /// the path of any drive. A path starts with / or ./
     pub name: Option<String>,
     /// Instead of asking a drive, read the saved output of `smartctl --json`.
     #[arg(long, value_name = "FILE")]
     pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub lab: LabArgs,
+}
+
+/// The arguments that identify an enrolled drive, on this machine or on another.
+#[derive(Debug, Args)]
+pub struct DriveNameArgs {
+    /// The name of a drive that is enrolled on this machine, or HOST/DRIVE for a drive in the lab.
+    #[arg(value_name = "[HOST/]DRIVE")]
+    pub name: String,
+    #[command(flatten)]
+    pub lab: LabArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct LabelArgs {
+    #[command(flatten)]
+    pub drive: DriveNameArgs,
+    /// The labels to add, or to give new values.
+    #[arg(value_name = "KEY=VALUE", value_parser = parse_label, required_unless_present = "remove")]
+    pub labels: Vec<(String, String)>,
+    /// Remove the label that has this key.
+    #[arg(long, value_name = "KEY")]
+    pub remove: Vec<String>,
 }
 
 #[derive(Debug, Args)]

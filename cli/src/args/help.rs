@@ -21,7 +21,9 @@ pub const GROUPS: [HelpGroup; 8] = [
     },
     HelpGroup {
         heading: "Manage drives",
-        commands: &["scan", "enroll", "unenroll", "drives", "health", "release", "reserve"],
+        commands: &[
+            "scan", "enroll", "unenroll", "drives", "health", "label", "release", "reserve",
+        ],
     },
     HelpGroup {
         heading: "Write plans and models",

@@ -72,11 +72,11 @@ pub enum Command {
         name: String,
     },
     /// End a drive's quarantine, so that plans can run on it again.
-    #[command(after_help = "Example: ssdrig release bay1")]
-    Release {
-        /// The name of a drive that is enrolled on this machine.
-        name: String,
-    },
+    #[command(after_help = "Example: ssdrig release rig1/bay1")]
+    Release(DriveNameArgs),
+    /// Change the labels by which plans and --on select a drive.
+    #[command(after_help = "Example: ssdrig label rig1/bay1 pool=soak --remove rack")]
+    Label(LabelArgs),
     /// Show a drive's SMART health, in the same terms for every vendor.
     #[command(after_help = "Example: ssdrig health bay1")]
     Health(HealthArgs),

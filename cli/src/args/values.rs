@@ -7,7 +7,6 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::metric::{Direction, MetricKind};
 use ssdrig_model::run::LATEST;
-use ssdrig_model::selector::PROPERTIES;
 use ssdrig_model::text::{Complaint, check_line, check_name};
 use ssdrig_report::Format;
 
@@ -53,27 +52,6 @@ pub fn parse_name(text: &str) -> Result<String, Complaint> {
 pub fn parse_line(text: &str) -> Result<String, Complaint> {
     check_line(text)?;
     Ok(text.trim().to_owned())
-}
-
-/// Parses `KEY=VALUE`, and puts the key in lower case.
-pub fn parse_label(text: &str) -> Result<(String, String), Complaint> {
-    // `--on` separates its KEY=VALUE terms with commas, so it could not select a drive by a label
-    // that has a comma.
-    let (key, value) = match text.split_once('=') {
-        Some(pair) if !text.contains(',') => pair,
-        _ => {
-            return Err(Complaint::new("a label is KEY=VALUE, with no comma")
-                .help("write it like pool=review"));
-        }
-    };
-    let key = parse_name(&key.trim().to_lowercase())?;
-    if PROPERTIES.contains(&key.as_str()) {
-        let cause = format!("`{key}` cannot be a label, because it is a property of every drive");
-        return Err(Complaint::new(cause).help("choose another key"));
-    }
-    let value = value.trim();
-    check_line(value)?;
-    Ok((key, value.to_owned()))
 }
 
 pub fn parse_side(text: &str) -> Result<SideSelector, String> {

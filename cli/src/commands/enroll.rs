@@ -1,11 +1,13 @@
-//! `enroll`, `unenroll` and `release` give, withdraw and restore the permission to write to a
-//! drive. The record of that permission is the drive's *enrolment*.
+//! `enroll` and `unenroll` give and withdraw the permission to write to a drive. The record of
+//! that permission is the drive's *enrolment*.
 
 use std::io::Write;
 use std::path::Path;
 
 use serde_json::json;
-use ssdrig_agent::guard::{Candidate, Enrolments};
+use ssdrig_agent::guard::{Candidate, Enrolment, Enrolments};
+use ssdrig_model::annotations::join_pairs;
+use ssdrig_model::labels::Labels;
 use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_size;
 
@@ -22,10 +24,14 @@ pub fn enroll(args: EnrollArgs, output: Output) -> Result<Exit, Failure> {
         None if args.read_only => enrolments.examine_read_only(&args.path, &args.name)?,
         None => confirm_existing_drive(&enrolments, &args, &host)?,
     };
-    candidate.enrolment.labels = args.labels.into_iter().collect();
+    let old_labels = enrolments.get(&args.name).map(|old| old.labels).unwrap_or_default();
+    let given_labels: Labels = args.labels.into_iter().collect();
+    candidate.enrolment.labels = given_labels.clone();
     candidate.enrolment.link = args.link;
     let is_writable = candidate.write_obstacle.is_none();
     let enrolment = enrolments.add(candidate)?;
+
+    report_old_labels(&enrolment, old_labels, &given_labels);
 
     let drive = enrolment.drive(&host);
     if let Some(outage) = &drive.outage {
@@ -45,6 +51,31 @@ pub fn enroll(args: EnrollArgs, output: Output) -> Result<Exit, Failure> {
         format!("Enrolled {path} as {name}, for plans that only read.\n")
     };
     output.print(text, ssdrig_report::json::drive(&drive))
+}
+
+/// Says what has become of the labels that the name had before, except those that were given again.
+fn report_old_labels(enrolment: &Enrolment, mut old_labels: Labels, given_labels: &Labels) {
+    old_labels.retain(|key, _| !given_labels.contains_key(key));
+    if old_labels.is_empty() {
+        return;
+    }
+
+    let name = &enrolment.name;
+    let message = if old_labels.keys().all(|key| enrolment.labels.contains_key(key)) {
+        let labels = join_pairs(&old_labels);
+        format!(
+            "The drive keeps its labels {labels}. `ssdrig label {name} --remove KEY` drops one."
+        )
+    } else {
+        let terms: Vec<_> =
+            old_labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let terms = shlex::try_join(terms.iter().map(String::as_str)).unwrap_or_default();
+        format!(
+            "The name {name} was another drive's, and this drive does not inherit its labels. To \
+             give them to it, run: ssdrig label {name} {terms}"
+        )
+    };
+    stderr::line(printable(&message));
 }
 
 /// Asks the user about a file that does not exist yet, and then creates it.
@@ -143,13 +174,4 @@ pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {
         text += &format!(" It was quarantined: {}.", printable(&reason));
     }
     output.print(text + "\n", json!({"drive": name}))
-}
-
-pub fn release(name: &str, output: Output) -> Result<Exit, Failure> {
-    let quarantine_reason = Enrolments::in_home(&inputs::home()?).release(name)?;
-    let text = match &quarantine_reason {
-        Some(reason) => format!("Released {name}. It was quarantined: {}.\n", printable(reason)),
-        None => format!("{name} is not quarantined.\n"),
-    };
-    output.print(text, json!({"drive": name, "was_quarantined": quarantine_reason}))
 }

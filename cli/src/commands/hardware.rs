@@ -1,4 +1,4 @@
-//! `scan` and `health` describe this machine's drives, and write nothing to them.
+//! `scan` and `health` describe drives, and write nothing to them.
 
 use serde_json::{Value, json};
 use ssdrig_agent::guard::{Enrolments, ScannedDrive};
@@ -6,6 +6,7 @@ use ssdrig_model::units::rough_size;
 use ssdrig_report::Column;
 use ssdrig_report::lists::Listing;
 
+use super::drive::read_health;
 use crate::args::HealthArgs;
 use crate::exit::{Exit, Failure};
 use crate::inputs;
@@ -110,7 +111,7 @@ fn remarks(scanned: &ScannedDrive) -> Vec<String> {
     remarks
 }
 
-pub fn health(args: HealthArgs, output: Output) -> Result<Exit, Failure> {
+pub async fn health(args: HealthArgs, output: Output) -> Result<Exit, Failure> {
     let health = if let Some(path) = args.from {
         let report = inputs::read_smartctl_report(&path)?;
         ssdrig_agent::health_from_smartctl(&report)
@@ -118,9 +119,12 @@ pub fn health(args: HealthArgs, output: Output) -> Result<Exit, Failure> {
     } else {
         // clap requires a name if there is no `--from`.
         let name = args.name.unwrap_or_default();
-        let enrolments = Enrolments::in_home(&inputs::home()?);
         let is_path = ["/", "./", "../"].iter().any(|start| name.starts_with(start));
-        if is_path { enrolments.health_at(name.as_ref())? } else { enrolments.health(&name)? }
+        if is_path {
+            Enrolments::in_home(&inputs::home()?).health_at(name.as_ref())?
+        } else {
+            read_health(&name, &args.lab).await?
+        }
     };
     output.print_listing(ssdrig_report::health::listing(&health))
 }

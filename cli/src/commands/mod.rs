@@ -6,6 +6,7 @@ mod baseline;
 mod campaign;
 mod daemons;
 mod demo;
+mod drive;
 mod enroll;
 mod fio_results;
 mod hardware;
@@ -32,9 +33,10 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Check(args) => local::check(args, output),
         Command::Enroll(args) => enroll::enroll(args, output),
         Command::Unenroll { name } => enroll::unenroll(&name, output),
-        Command::Release { name } => enroll::release(&name, output),
+        Command::Release(args) => drive::release(args, output).await,
+        Command::Label(args) => drive::label(args, output).await,
         Command::Scan => hardware::scan(output),
-        Command::Health(args) => hardware::health(args, output),
+        Command::Health(args) => hardware::health(args, output).await,
         Command::Coordinator(args) => daemons::coordinator(args).await,
         Command::Agent(args) => daemons::agent(args).await,
         Command::Dashboard(lab) => access::dashboard(lab, output).await,

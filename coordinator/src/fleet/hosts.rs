@@ -156,7 +156,7 @@ impl Fleet {
         Ok(leased_runs)
     }
 
-    fn find_host(&self, name: &str) -> Result<&Host, HostError> {
+    pub(crate) fn find_host(&self, name: &str) -> Result<&Host, HostError> {
         if let Some(host) = self.hosts.get(name) {
             return Ok(host);
         }

@@ -54,7 +54,7 @@ impl Fleet {
             self.check_name_is_free(&hello.host)?;
         }
 
-        let Hello { host: name, agent_id, version, serial, drives, parts } = hello;
+        let Hello { host: name, agent_id, version, serial, drives, parts, .. } = hello;
         self.last_hellos.insert(name.clone(), LastHello { serial, received: now });
         if let Some(replaced) = self.sessions.insert(name.clone(), session) {
             assert_ne!(replaced, session, "a session's id was used twice");

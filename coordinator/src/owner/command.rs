@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ssdrig_model::annotations::{AnnotationChange, Annotations};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
-use ssdrig_proto::v1::Night;
+use ssdrig_proto::v1::{DriveCall, Night};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use crate::Error;
@@ -18,10 +18,12 @@ use crate::fleet::{Fleet, SessionId, Submission};
 /// The channel on which the owner sends a command's result, once the command's effects are durable.
 pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
-/// What the owner sends on an agent's session.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// What is sent on an agent's session.
+#[derive(Debug, Clone, PartialEq)]
 pub enum SessionOutput {
     Message(ToAgent),
+    /// Passes on a person's request about a drive. This is the one output that is not from the owner.
+    DriveCall(Box<DriveCall>),
     /// Closes the session, because a newer session of the same host has replaced it.
     Fence,
 }

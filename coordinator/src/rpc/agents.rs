@@ -14,7 +14,7 @@ use ssdrig_proto::transport::BATCH_BYTES;
 use ssdrig_proto::v1::agent_service_server::AgentService;
 use ssdrig_proto::v1::{
     DeliverPartRequest, DeliverPartResponse, GetTraceRequest, GetTraceResponse, OpenSessionRequest,
-    OpenSessionResponse,
+    OpenSessionResponse, open_session_request, open_session_response,
 };
 use ssdrig_proto::{Malformed, parse_trace_hash, time_from_unix_ns};
 use tokio::sync::{mpsc, oneshot};
@@ -62,6 +62,9 @@ impl AgentService for Services {
 
         let responses = ReceiverStream::new(to_agent).map(|downstream| match downstream {
             SessionOutput::Message(message) => Ok((&message).into()),
+            SessionOutput::DriveCall(call) => Ok(OpenSessionResponse {
+                message: Some(open_session_response::Message::DriveCall(*call)),
+            }),
             SessionOutput::Fence => Err(Status::aborted("a newer session has replaced this one")),
         });
         respond_with_stream(&agent, responses)
@@ -157,6 +160,10 @@ async fn forward_messages(
     while let Some(message) = from_agent.message().await? {
         if let Some(sent_unix_ns) = message.sent_unix_ns {
             session.record_clock_skew(time_from_unix_ns(sent_unix_ns));
+        }
+        if let Some(open_session_request::Message::DriveReply(reply)) = message.message {
+            session.forward_reply(reply);
+            continue;
         }
         let encoded_bytes = message.encoded_len();
         session.forward(message.try_into()?, encoded_bytes).await?;

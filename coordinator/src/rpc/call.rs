@@ -43,6 +43,14 @@ pub(super) async fn respond<T: Send + 'static>(
     Ok(Response::new(message))
 }
 
+/// Responds with the result of `operation`, which runs to its end even if the client leaves.
+pub(super) async fn respond_even_if_dropped<T: Send + 'static>(
+    operation: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> RpcResult<T> {
+    let message = tokio::spawn(operation).await.map_err(|_| Error::Stopping)??;
+    Ok(Response::new(message))
+}
+
 /// Responds with `messages`. If the caller's token is revoked meanwhile, the stream stops there and
 /// ends with an error.
 pub(super) fn respond_with_stream<T: Send + 'static>(
@@ -106,7 +114,7 @@ impl From<Error> for Status {
             }
             Error::LimitReached(_) => Code::ResourceExhausted,
             Error::Damaged(_) => Code::DataLoss,
-            Error::Stopping => Code::Unavailable,
+            Error::Stopping | Error::HostUnavailable(_) => Code::Unavailable,
             Error::Internal(_) => Code::Internal,
         };
         let mut status = Self::new(code, error.to_string());

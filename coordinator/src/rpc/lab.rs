@@ -10,17 +10,20 @@ use ssdrig_proto::v1::{
     AbandonHostRequest, AbandonHostResponse, CheckStoreRequest, CheckStoreResponse,
     CreateAgentTokenRequest, CreateAgentTokenResponse, CreateDashboardLinkRequest,
     CreateDashboardLinkResponse, CreateTokenRequest, CreateTokenResponse, DrainHostRequest,
-    DrainHostResponse, ListAuditRequest, ListAuditResponse, ListHostsRequest, ListHostsResponse,
-    ListTokensRequest, ListTokensResponse, PruneRunsRequest, PruneRunsResponse, RepairStoreRequest,
-    RepairStoreResponse, ReserveDriveRequest, ReserveDriveResponse, RevokeTokenRequest,
-    RevokeTokenResponse, TakeBackupRequest, TakeBackupResponse,
+    DrainHostResponse, LabelDriveRequest, LabelDriveResponse, ListAuditRequest, ListAuditResponse,
+    ListHostsRequest, ListHostsResponse, ListTokensRequest, ListTokensResponse, PruneRunsRequest,
+    PruneRunsResponse, ReadDriveHealthRequest, ReadDriveHealthResponse, ReleaseDriveRequest,
+    ReleaseDriveResponse, RepairStoreRequest, RepairStoreResponse, ReserveDriveRequest,
+    ReserveDriveResponse, RevokeTokenRequest, RevokeTokenResponse, TakeBackupRequest,
+    TakeBackupResponse,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Status};
+use tonic::{Request, Response, Status};
 
 use super::call::{
-    ListRange, ResponseStream, RpcResult, Services, authorize, respond, respond_with_stream,
+    ListRange, ResponseStream, RpcResult, Services, authorize, respond, respond_even_if_dropped,
+    respond_with_stream,
 };
 use crate::service::{Caller, Operator, run_blocking};
 
@@ -78,6 +81,30 @@ impl LabService for Services {
             Ok(ReserveDriveResponse {})
         })
         .await
+    }
+
+    async fn read_drive_health(
+        &self,
+        request: Request<ReadDriveHealthRequest>,
+    ) -> RpcResult<ReadDriveHealthResponse> {
+        let (viewer, request) = authorize(request, Caller::viewer)?;
+        Ok(Response::new(viewer.read_drive_health(request).await?))
+    }
+
+    async fn label_drive(
+        &self,
+        request: Request<LabelDriveRequest>,
+    ) -> RpcResult<LabelDriveResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond_even_if_dropped(async move { operator.label_drive(request).await }).await
+    }
+
+    async fn release_drive(
+        &self,
+        request: Request<ReleaseDriveRequest>,
+    ) -> RpcResult<ReleaseDriveResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond_even_if_dropped(async move { operator.release_drive(request).await }).await
     }
 
     async fn create_agent_token(

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId, TraceHash};
 use ssdrig_model::session::{FromAgent, Hello};
+use ssdrig_proto::v1::DriveReply;
 use ssdrig_report::display;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
@@ -68,9 +69,11 @@ impl AgentCaller {
 
         let (to_agent, outgoing) = mpsc::channel(OUTBOX_CAPACITY);
         let weak_outbox = to_agent.downgrade();
+        let answers_calls = hello.answers_drive_calls;
         let (reply, session_id) = oneshot::channel();
         coordinator.owner.send(Command::Connect { hello, to_agent, reply }).await?;
         let id = session_id.await.map_err(|_| Error::Stopping)??;
+        coordinator.agent_calls.connect(&host, id, weak_outbox.clone(), answers_calls);
 
         let permits = Arc::new(Semaphore::new(PERMITS_PER_SESSION));
         Ok((AgentSession { coordinator, host, id, permits, outbox: weak_outbox }, outgoing))
@@ -145,6 +148,11 @@ impl AgentSession {
         self.coordinator.owner.send(command).await
     }
 
+    /// Passes the agent's answer about a drive to the caller that waits for it.
+    pub fn forward_reply(&self, reply: DriveReply) {
+        self.coordinator.agent_calls.receive(&self.host, self.id, reply);
+    }
+
     /// Waits until both the store's disk and this session's queue have room for a message. Returns
     /// the permits that the message holds while it is queued.
     async fn wait_for_room(&self, encoded_bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
@@ -204,6 +212,7 @@ impl AgentSession {
 
     /// Tells the owner thread that the session has ended.
     pub async fn close(self) {
+        self.coordinator.agent_calls.disconnect(&self.host, self.id);
         let command = Command::Disconnect { host: self.host, session: self.id };
         // This fails only if the coordinator is stopping, which ends the session anyway.
         let _ = self.coordinator.owner.send(command).await;

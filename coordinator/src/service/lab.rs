@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use tokio::sync::{Semaphore, watch};
 
+use super::agent_calls::AgentCalls;
 use crate::error::Error;
 use crate::fleet::Fleet;
 use crate::live_stats::LiveStats;
@@ -49,6 +50,7 @@ pub(crate) struct CoordinatorState {
     pub(super) reader_permits: Arc<Semaphore>,
     /// One permit for each of the [`MAX_QUEUED_AGENT_MESSAGES`] that may wait for the owner thread.
     pub(super) agent_message_permits: Arc<Semaphore>,
+    pub(super) agent_calls: AgentCalls,
     maintenance: Mutex<MaintenanceStatus>,
 }
 
@@ -104,6 +106,7 @@ impl CoordinatorState {
             revocations: watch::Sender::new(()),
             reader_permits: Arc::new(Semaphore::new(MAX_READERS)),
             agent_message_permits: Arc::new(Semaphore::new(MAX_QUEUED_AGENT_MESSAGES)),
+            agent_calls: AgentCalls::default(),
             maintenance: Mutex::default(),
         }
     }

@@ -16,12 +16,15 @@
 //! | [`submissions`] | a submitter's operations |
 //! | [`admin`] | an operator's operations on hosts and on the store |
 //! | [`campaigns`] | all the operations on campaigns |
+//! | [`drives`], [`agent_calls`] | the operations that a drive's agent carries out, and how they reach it |
 //! | [`agents`] | an agent's operations |
 
 mod access;
 mod admin;
+mod agent_calls;
 mod agents;
 mod campaigns;
+mod drives;
 mod lab;
 mod queries;
 mod run_reader;

@@ -37,6 +37,7 @@ impl From<&FromAgent> for v1::OpenSessionRequest {
                 serial: hello.serial,
                 drives: hello.drives.iter().map(Into::into).collect(),
                 parts: hello.parts.iter().map(Into::into).collect(),
+                answers_drive_calls: hello.answers_drive_calls,
             }),
             FromAgent::Inventory(drives) => WireFromAgent::Inventory(v1::Drives {
                 drives: drives.iter().map(Into::into).collect(),
@@ -65,9 +66,12 @@ impl TryFrom<v1::OpenSessionRequest> for FromAgent {
                 serial: hello.serial,
                 drives: convert_all(hello.drives)?,
                 parts: convert_all(hello.parts)?,
+                answers_drive_calls: hello.answers_drive_calls,
             }),
             WireFromAgent::Inventory(inventory) => Self::Inventory(convert_all(inventory.drives)?),
             WireFromAgent::Backlog(event_count) => Self::Backlog(event_count),
+            // A drive's calls and replies are not part of the session's state, and are never converted.
+            WireFromAgent::DriveReply(_) => return Err(Malformed("message")),
             WireFromAgent::Events(events) => Self::Events {
                 part: convert_required(events.part, "part")?,
                 first: events.first,
@@ -177,6 +181,7 @@ impl TryFrom<v1::OpenSessionResponse> for ToAgent {
                 }
             }
             WireToAgent::Disown(part) => Self::Disown(part.try_into()?),
+            WireToAgent::DriveCall(_) => return Err(Malformed("message")),
         })
     }
 }

@@ -142,6 +142,7 @@ impl LoadAgent {
 
     fn hello(&self, serial: u64) -> Hello {
         Hello {
+            answers_drive_calls: false,
             host: self.host.clone(),
             agent_id: "1".into(),
             serial,

@@ -91,10 +91,10 @@ pub fn measure(max_runs: u64) {
         entries.iter().filter(|entry| matches!(entry.event, Event::Sampled(..))).count() as u64;
 
     println!(
-        "| runs | restart, s | after a kill, s | list, ms | report, ms | peak MiB \
+        "| runs | restart, s | after a kill, s | list, ms | search, ms | report, ms | peak MiB \
          | bytes a sample | pages |"
     );
-    println!("|{}", "---:|".repeat(8));
+    println!("|{}", "---:|".repeat(9));
 
     let mut stored_runs = 1;
     for runs in [max_runs / 10, max_runs] {
@@ -115,6 +115,8 @@ fn print_row(home: &Home, runs: u64, samples_per_run: u64) {
 
     let (coordinator, restart_s) = time_coordinator_start(home);
     let list_ms = median_command_ms(home, |_| "runs".into());
+    // A search by drive that finds nothing is the slowest, because it reads the most.
+    let search_ms = median_command_ms(home, |_| "runs --on drive=absent".into());
     // The runs that are reported are spread evenly over the store.
     let report_ms =
         median_command_ms(home, |number| format!("report {}", number * runs / TIMINGS_PER_COMMAND));
@@ -127,7 +129,7 @@ fn print_row(home: &Home, runs: u64, samples_per_run: u64) {
     drop(coordinator);
 
     println!(
-        "| {runs} | {restart_s:.2} | {recovery_s:.2} | {list_ms:.0} | {report_ms:.0} | {mib} \
-         | {bytes_per_sample:.0} | {pages} |"
+        "| {runs} | {restart_s:.2} | {recovery_s:.2} | {list_ms:.0} | {search_ms:.0} \
+         | {report_ms:.0} | {mib} | {bytes_per_sample:.0} | {pages} |"
     );
 }

@@ -153,6 +153,7 @@ impl World {
                 agent.handle(SessionInput::Received(message));
             }
             Err(TryRecvError::Empty) if !connection.is_closed_by_coordinator => {}
+            Ok(SessionOutput::DriveCall(_)) => unreachable!("the simulation makes no such call"),
             Ok(SessionOutput::Fence) | Err(_) => self.disconnect_agent(host),
         }
     }

@@ -48,6 +48,7 @@ struct TestLab {
 fn hello(host: &str, parts: &[PartId]) -> Hello {
     let on_link = |name, link: &str| Drive { link: link.into(), ..drive(name) };
     Hello {
+        answers_drive_calls: false,
         host: host.into(),
         agent_id: "1".into(),
         version: "0".into(),

@@ -1,0 +1,119 @@
+//! `label` and `release` change a drive that is enrolled on this machine, or on any host of the
+//! lab. `health` uses this module for a drive on another host.
+
+use serde_json::{Value, json};
+use ssdrig_agent::guard::{Enrolments, Origin};
+use ssdrig_model::annotations::{collect_pairs, join_pairs};
+use ssdrig_model::health::Health;
+use ssdrig_model::labels::LabelChange;
+use ssdrig_model::text::{check_name, printable};
+use ssdrig_proto::transport::Connection;
+use ssdrig_proto::v1;
+
+use crate::args::{DriveAddress, DriveNameArgs, LabArgs, LabelArgs};
+use crate::client::{no_coordinator, try_connect};
+use crate::exit::{Exit, Failure};
+use crate::inputs;
+use crate::output::Output;
+
+/// How a command reaches the drive that it names.
+enum Route {
+    /// The drive is enrolled in this machine's home, under this name.
+    Local(Enrolments, String),
+    Lab(Connection, DriveAddress),
+}
+
+impl Route {
+    /// Finds the way to a drive that is named as `DRIVE` or as `HOST/DRIVE`.
+    async fn find(name: &str, lab: &LabArgs) -> Result<Self, Failure> {
+        let home = inputs::home()?;
+        let local = |name: &str| Self::Local(Enrolments::in_home(&home), name.to_owned());
+        let Some((host, drive)) = name.split_once('/') else { return Ok(local(name)) };
+        if check_name(host).is_err() || check_name(drive).is_err() {
+            return Err(Failure::usage(format!(
+                "`{name}` is neither a drive's name nor HOST/DRIVE; `ssdrig drives` lists them"
+            )));
+        }
+
+        match try_connect(&inputs::coordinator(&home, lab)?).await? {
+            Some(connection) => {
+                let address = DriveAddress { host: host.to_owned(), drive: drive.to_owned() };
+                Ok(Self::Lab(connection, address))
+            }
+            // With no lab, `ssdrig drives` still puts this machine's name before each drive's.
+            None if host == inputs::host_name() => Ok(local(drive)),
+            None => Err(no_coordinator()),
+        }
+    }
+
+    /// Returns the JSON that says which drive a command has changed.
+    fn to_json(&self) -> Value {
+        match self {
+            Self::Local(_, name) => json!({"drive": name}),
+            Self::Lab(_, DriveAddress { host, drive }) => json!({"host": host, "drive": drive}),
+        }
+    }
+}
+
+/// Reads the health of the drive that is named as `DRIVE` or as `HOST/DRIVE`.
+pub async fn read_health(name: &str, lab: &LabArgs) -> Result<Health, Failure> {
+    match Route::find(name, lab).await? {
+        Route::Local(enrolments, name) => Ok(enrolments.health(&name, Origin::Local)?),
+        Route::Lab(connection, DriveAddress { host, drive }) => {
+            let request = v1::ReadDriveHealthRequest { host, drive };
+            let response = connection.lab().read_drive_health(request).await?;
+            Ok(response.into_inner().health.unwrap_or_default().into())
+        }
+    }
+}
+
+pub async fn label(args: LabelArgs, output: Output) -> Result<Exit, Failure> {
+    let DriveNameArgs { name, lab } = args.drive;
+    let change = LabelChange {
+        set: collect_pairs(&args.labels, "label")?,
+        remove: args.remove.iter().map(|key| key.to_lowercase()).collect(),
+    };
+    let route = Route::find(&name, &lab).await?;
+    let mut json = route.to_json();
+    let labels = match route {
+        Route::Local(enrolments, name) => {
+            let (_, labels) = enrolments.label(&name, &change, Origin::Local)?;
+            labels
+        }
+        Route::Lab(connection, DriveAddress { host, drive }) => {
+            let LabelChange { set, remove } = change;
+            let request = v1::LabelDriveRequest { host, drive, set, remove };
+            let response = connection.lab().label_drive(request).await?;
+            response.into_inner().labels
+        }
+    };
+
+    let text = if labels.is_empty() {
+        format!("{name} has no labels.\n")
+    } else {
+        format!("{name} is labelled {}.\n", printable(&join_pairs(&labels)))
+    };
+    json["labels"] = json!(labels);
+    output.print(text, json)
+}
+
+pub async fn release(args: DriveNameArgs, output: Output) -> Result<Exit, Failure> {
+    let DriveNameArgs { name, lab } = args;
+    let route = Route::find(&name, &lab).await?;
+    let mut json = route.to_json();
+    let quarantine_reason = match route {
+        Route::Local(enrolments, name) => enrolments.release(&name, Origin::Local)?,
+        Route::Lab(connection, DriveAddress { host, drive }) => {
+            let request = v1::ReleaseDriveRequest { host, drive };
+            let response = connection.lab().release_drive(request).await?;
+            response.into_inner().was_quarantined
+        }
+    };
+
+    let text = match &quarantine_reason {
+        Some(reason) => format!("Released {name}. It was quarantined: {}.\n", printable(reason)),
+        None => format!("{name} is not quarantined.\n"),
+    };
+    json["was_quarantined"] = json!(quarantine_reason);
+    output.print(text, json)
+}
