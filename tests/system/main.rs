@@ -18,6 +18,7 @@ mod manual;
 mod monitoring;
 mod package;
 mod power;
+mod read_only;
 mod released;
 mod signatures;
 

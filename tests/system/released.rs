@@ -3,6 +3,7 @@
 //! In each test, `home` runs the current binary, and `old` runs the first release's.
 
 use ssdrig_proto::discovery::{ConnectionFile, ConnectionInfo};
+use ssdrig_tests::host::LoopDevice;
 use ssdrig_tests::{Home, Process, Signal, column, flip_bit, home, includes, list, row};
 
 use crate::{installed_tool, read_store_files};
@@ -157,4 +158,53 @@ fn a_released_agent_refuses_a_newer_report_or_metric_and_stays_online() {
     old.spawn_remote("report 2", &address, &token).wait().assert_stderr_has("a newer ssdrig");
     home.write("plan.toml", steps);
     home.run("submit plan.toml --on host=rig --wait", 0);
+}
+
+#[test]
+#[ignore = "needs root, losetup and a build of the first release"]
+fn the_first_release_can_neither_write_under_a_read_only_enrolment_nor_replace_it() {
+    let home = home!();
+    let old = first_release_home();
+    std::os::unix::fs::symlink(home.path("state"), old.path("state")).unwrap();
+    let data = vec![7; 2 << 20];
+    home.write("data.img", &data);
+    let device = LoopDevice::new(home.path("backing.img"), 2 << 20, "");
+    old.write_plan(&["do = 'fill'"]);
+
+    for (name, path) in [("file", home.path("data.img")), ("device", device.path.clone().into())] {
+        home.run(&format!("enroll {} --name {name} --read-only", path.display()), 0);
+        let enrolment = home.read(&format!("state/drives/{name}.toml"));
+        let link = old.path(&format!("{name}-link"));
+        std::os::unix::fs::symlink(&path, &link).unwrap();
+
+        old.run(&format!("release {name}"), 0);
+        old.run(&format!("run plan.toml --drive {name}"), 4);
+        for path in [path.display(), link.display()] {
+            old.run(&format!("enroll {path} --name {name} --yes --overwrite"), 2)
+                .assert_stderr_has("is taken by read-only:");
+            old.run(&format!("enroll {path} --name other --yes --overwrite"), 2)
+                .assert_stderr_has("enrolled already");
+        }
+        assert_eq!(home.read(&format!("state/drives/{name}.toml")), enrolment);
+    }
+
+    // The old agent does not say that its drives are read-only, so it is given the run, and refuses.
+    let coordinator = home.start_coordinator();
+    let agent = old.start_agent("--name rig");
+    home.write_plan(&["do = 'fill'"]);
+    home.run("submit plan.toml --on host=rig --count all --wait", 4);
+    drop((agent, coordinator));
+
+    // The first release takes a hard link for another file. The current one does not, so it refuses
+    // to write under the enrolment that the first has made.
+    std::fs::hard_link(home.path("data.img"), old.path("hard.img")).unwrap();
+    old.run("enroll hard.img --name hard --yes --overwrite", 0);
+    home.run("run plan.toml --drive hard", 4).assert_stderr_has("enrolled read-only, as file");
+    assert_eq!(home.read("data.img"), data);
+    assert_eq!(home.read("backing.img"), vec![0; 2 << 20]);
+
+    // Once the enrolment is withdrawn, nothing of it is left in the way.
+    old.run("unenroll device", 0);
+    old.run(&format!("enroll {} --name device --yes", device.path), 0);
+    home.run("run plan.toml --drive device", 0);
 }

@@ -13,7 +13,7 @@ pub struct HelpGroup {
 pub const GROUPS: [HelpGroup; 8] = [
     HelpGroup {
         heading: "Run a test",
-        commands: &["run", "check", "submit", "watch", "cancel", "rerun"],
+        commands: &["bench", "run", "check", "submit", "watch", "cancel", "rerun"],
     },
     HelpGroup {
         heading: "Read results",
@@ -57,10 +57,11 @@ Exit status:
   5  The run was cancelled.
 
 Examples:
+  ssdrig bench .                                         # measure this folder's drive
   ssdrig run torture --sim vertex3-120                   # test a simulated SSD
   ssdrig enroll test.img --name scratch --create 1GiB    # make a file to test
   ssdrig run torture --drive scratch --shorten 360       # run a short trial
-  ssdrig report 2 --out torture.html                     # save run 2's report
+  ssdrig report 3 --out torture.html                     # save run 3's report
   ssdrig demo                                            # try a whole lab";
 
 /// Makes the help of `root` list its subcommands in [`GROUPS`].

@@ -3,6 +3,7 @@
 //! In this module and its children, the doc comment of a command or an argument is its text in
 //! `--help`, the man pages and the completions.
 
+mod bench;
 mod drives;
 mod help;
 mod lab;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use self::bench::*;
 pub use self::drives::*;
 pub use self::lab::*;
 pub use self::options::*;
@@ -53,6 +55,10 @@ impl CommandLine {
 // Each command must also be in one of `help::GROUPS`, or `ssdrig --help` will not list it.
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Measure a folder, a device or a file now, without harming its data.
+    #[command(after_help = "Examples:\n  ssdrig bench .\n  \
+        ssdrig bench /dev/nvme0n1 --do random-read --queue-depth 32")]
+    Bench(BenchArgs),
     /// Run a plan on this machine now, and print and store its results.
     #[command(after_help = "Example: ssdrig run torture --drive bay1 --set torture.duration=10min")]
     Run(RunArgs),

@@ -14,11 +14,12 @@ use ssdrig_agent::local::{FinishedRun, LocalRun};
 use ssdrig_coordinator::store::{OpenedFor, Store};
 use ssdrig_coordinator::{HistogramSpill, LiveStats, RunIdCounter};
 use ssdrig_import::trace::TraceLibrary;
+use ssdrig_model::annotations::Annotations;
 use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::plan::Plan;
+use ssdrig_model::plan::{Plan, PlanSource};
 use ssdrig_model::run::Run;
 use ssdrig_report::preview;
 
@@ -29,6 +30,16 @@ use crate::output::Output;
 use crate::progress::ProgressDisplay;
 use crate::signals::Interrupts;
 use crate::{inputs, stderr};
+
+/// What the user has asked a local run to do.
+pub(super) struct RunRequest {
+    pub source: PlanSource,
+    /// What `source` compiles to, for `drive_count` drives.
+    pub plan: Plan,
+    pub drive_count: u32,
+    pub seed: Option<u64>,
+    pub annotations: Annotations,
+}
 
 pub fn check(args: CheckArgs, output: Output) -> Result<Exit, Failure> {
     let (source, plan) = inputs::plan(args.plan)?;
@@ -56,11 +67,22 @@ pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
     let plan = ssdrig_plan_compiler::compile_for(&source, drive_count)?;
     let library = TraceLibrary::in_home(&home);
     let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
+    let request = RunRequest { source, plan, drive_count, seed, annotations };
+    execute(prepared, request, &home, output).await
+}
 
-    let baseline_figures = baseline_figures(&home, &plan).await?;
+/// Carries out a run whose drives are held, and then stores it and prints its report.
+pub(super) async fn execute(
+    prepared: LocalRun<'_>,
+    request: RunRequest,
+    home: &Path,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let RunRequest { source, plan, drive_count, seed, annotations } = request;
+    let baseline_figures = baseline_figures(home, &plan).await?;
     let cannot_keep_results =
         |error| Failure::rig(format!("cannot keep results in {}: {error}", home.display()));
-    let id = allocate_run_id(&home).map_err(cannot_keep_results)?;
+    let id = allocate_run_id(home).map_err(cannot_keep_results)?;
     let key = random_run_key()?;
     let span = tracing::info_span!("run", run = id.0, plan = plan.name);
     let mut header = Header::new(id, key, SystemTime::now(), source, &plan, drive_count);
@@ -80,8 +102,8 @@ pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
     let stop = stop_on_interrupt();
     let show_entry = move |entry| drop(to_display.send(entry));
     let finished =
-        prepared.execute(header, &home, &stop, show_entry).map_err(cannot_keep_results)?;
-    store_and_print(&home, finished, display_thread, output).await
+        prepared.execute(header, home, &stop, show_entry).map_err(cannot_keep_results)?;
+    store_and_print(home, finished, display_thread, output).await
 }
 
 /// Stores a run that has ended, and prints its report even if it could not be stored.

@@ -3,6 +3,7 @@
 mod access;
 mod backup;
 mod baseline;
+mod bench;
 mod campaign;
 mod daemons;
 mod demo;
@@ -29,6 +30,7 @@ use crate::output::Output;
 /// have any exit status.
 pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
     match command {
+        Command::Bench(args) => bench::bench(args, output).await,
         Command::Run(args) => local::run(args, output).await,
         Command::Check(args) => local::check(args, output),
         Command::Enroll(args) => enroll::enroll(args, output),
