@@ -185,3 +185,17 @@ fn a_lab_audits_an_import_and_keeps_it_apart_from_its_own_runs() {
     assert_lacks(&lab.page("/runs?drives=real"), "fio/sdx");
     lab.assert_shows("/runs/1", "fio/sdx (imported)");
 }
+
+#[test]
+fn an_imported_run_is_tagged_and_found_like_any_other() {
+    let home = home!();
+    for (name, queue_depth) in [("old", 1), ("new", 4)] {
+        write_output(&home, "a.json", job(queue_depth));
+        home.run(&format!("import fio-results a.json --drive {name} --tag age={name}"), 0);
+    }
+    home.run("tag latest fw=2", 0);
+
+    for (filter, run) in [("--tag age=old", "1"), ("--tag fw=2", "2"), ("--on drive=old", "1")] {
+        assert_eq!(column(&home.json(&format!("runs {filter}"))["runs"], "run"), [run], "{filter}");
+    }
+}
