@@ -169,8 +169,9 @@ fn an_impossible_model_is_refused_with_its_file_and_key() {
     let home = home!();
     let model = home.run("models electra-max-960", 0).stdout;
     home.write("huge.toml", model.replace("blocks_per_die = 4096", "blocks_per_die = 1_000_000"));
+    let line = model.lines().position(|line| line.starts_with("blocks_per_die")).unwrap() + 1;
     home.run("run torture --sim huge.toml", 2)
-        .assert_stderr_has("huge.toml: `flash.blocks_per_die`");
+        .assert_stderr_has(&format!("huge.toml: line {line}: `flash.blocks_per_die`"));
 }
 
 #[test]
