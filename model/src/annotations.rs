@@ -81,7 +81,8 @@ pub fn parse_tag(text: &str) -> Result<(String, String), Complaint> {
     let Some((key, value)) = text.split_once('=') else {
         return Err(Complaint::new("a tag is KEY=VALUE").help("write it like firmware=1.2"));
     };
-    let (key, value) = (key.trim(), value.trim());
+    let key = key.trim();
+    let value = value.trim();
     check_tag(key, value)?;
     Ok((key.to_owned(), value.to_owned()))
 }

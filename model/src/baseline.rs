@@ -5,7 +5,8 @@
 
 use crate::doubt::{Doubt, DoubtSource};
 use crate::ids::RunId;
-use crate::plan::{Figure, Fingerprint, Metric};
+use crate::metric::Metric;
+use crate::plan::{Figure, Fingerprint};
 
 /// One figure of a baseline: one metric of one step on one drive.
 ///

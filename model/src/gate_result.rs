@@ -3,7 +3,8 @@
 
 use crate::doubt::Doubts;
 use crate::event::Outcome;
-use crate::plan::{Figure, Metric};
+use crate::metric::Metric;
+use crate::plan::Figure;
 
 /// The result of one gate, for one drive at one matrix point (one combination of swept values) of
 /// the gate's step.

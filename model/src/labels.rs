@@ -55,7 +55,8 @@ impl fmt::Display for LabelChange {
 /// Parses `KEY=VALUE`, and puts the key in lower case.
 pub fn parse_label(text: &str) -> Result<(String, String), Complaint> {
     let (key, value) = text.split_once('=').ok_or_else(not_a_label)?;
-    let (key, value) = (key.trim().to_lowercase(), value.trim());
+    let key = key.trim().to_lowercase();
+    let value = value.trim();
     check_label(&key, value)?;
     Ok((key, value.to_owned()))
 }

@@ -173,7 +173,7 @@ impl Metric {
 
     /// Returns the latencies of the step's I/Os that this metric is about.
     pub fn latencies_from(self, measurement: &Measurement) -> Latencies {
-        let Some(direction) = self.direction else { return measurement.transfer_latencies() };
+        let Some(direction) = self.direction else { return measurement.headline_latencies() };
         Latencies {
             tally: self.tally_from(measurement),
             histogram: direction.pick(&measurement.histograms).clone(),

@@ -8,8 +8,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::measurement::{Measurement, RoundsSummary};
+use crate::metric::Metric;
 use crate::note::Note;
-use crate::plan::{Access, Metric, Plan, Rounds, SteadyLimits, StepAction};
+use crate::plan::{Access, Plan, Rounds, SteadyLimits, StepAction};
 
 /// The number of rounds that the steady-state rule looks back over.
 pub const WINDOW_ROUNDS: usize = 5;

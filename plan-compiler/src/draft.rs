@@ -33,7 +33,7 @@ const DEFAULT_SEARCH_DEPTH: u32 = 128;
 const REPLAY_BLOCK_BYTES: u32 = 4 * KIB as u32;
 
 /// The values of one step's keys, before the defaults are filled in. Each entry of
-/// `keys::STEP_KEYS` sets its own field.
+/// the table in `keys` sets its own field.
 #[derive(Debug, Default)]
 pub(crate) struct Draft {
     pub duration: Option<Duration>,

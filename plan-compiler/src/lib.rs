@@ -39,6 +39,6 @@ pub mod fixtures;
 mod tests;
 
 pub use compile::{add_fingerprints, compile, compile_for};
-pub use keys::{Key, STEP_KEYS, ValueType};
+pub use keys::{Key, ValueType, step_keys};
 pub use problem::{PlanError, Problem};
 use ssdrig_toml_reader::document;

@@ -4,7 +4,7 @@
 use serde_json::{Map, Value, json};
 use ssdrig_model::metric::{Direction, MetricKind};
 use ssdrig_model::plan::{ReportKind, StepKind};
-use ssdrig_plan_compiler::{STEP_KEYS, ValueType};
+use ssdrig_plan_compiler::{ValueType, step_keys};
 
 /// Returns the whole schema.
 pub fn plan() -> Value {
@@ -43,7 +43,7 @@ pub fn plan() -> Value {
 /// step, a matrix and a workload.
 fn definitions() -> Value {
     let mut definitions = json!({});
-    for key in STEP_KEYS.iter() {
+    for key in step_keys() {
         let mut schema = value_schema(key.value_type);
         schema["description"] = json!(key.about);
         definitions[key.name] = schema;
@@ -57,7 +57,7 @@ fn definitions() -> Value {
 fn value_schema(value_type: ValueType) -> Value {
     match value_type {
         ValueType::Text => json!({"type": ["string", "number"]}),
-        ValueType::Integer => json!({"type": "integer", "minimum": 1}),
+        ValueType::Integer { min } => json!({"type": "integer", "minimum": min}),
         ValueType::Boolean => json!({"type": "boolean"}),
         ValueType::OneOf(words) => json!({"enum": words}),
         ValueType::StepKind => json!({"enum": StepKind::NAMES.map(|(name, _)| name)}),
@@ -68,7 +68,7 @@ fn value_schema(value_type: ValueType) -> Value {
 /// Returns a property for each key of a step, which refers to that key's definition.
 fn step_key_references() -> Value {
     let properties: Map<String, Value> =
-        STEP_KEYS.iter().map(|key| (key.name.to_owned(), reference(key.name))).collect();
+        step_keys().map(|key| (key.name.to_owned(), reference(key.name))).collect();
     Value::Object(properties)
 }
 
@@ -92,7 +92,7 @@ fn step() -> Value {
 
 fn matrix() -> Value {
     let mut properties = json!({});
-    for key in STEP_KEYS.iter() {
+    for key in step_keys() {
         properties[key.name] = json!({"type": "array", "items": reference(key.name)});
     }
     let bay_counts =

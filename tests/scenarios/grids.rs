@@ -25,7 +25,8 @@ fn quick_reads_written_data_and_shows_each_test_on_one_line() {
         let mut steps = rows(&report, &format!("sequential-{direction}"));
         steps.extend(rows(&report, &format!("random-{direction}")));
         for (line, step) in list(lines).iter().zip(steps) {
-            let (shown, measured) = (&line[direction], &step[direction]);
+            let shown = &line[direction];
+            let measured = &step[direction];
             assert_eq!(shown["mb_per_s"], measured["mb_per_s"]);
             assert_eq!(shown["iops"], measured["iops"]);
             assert_eq!(shown["mean_latency_us"], measured["latency_us"]["mean"]);

@@ -88,7 +88,8 @@ fn a_gate_checks_only_its_direction_and_never_passes_without_a_figure() {
 
     // The gates are read back from the store.
     let report = home.json("report 1");
-    let (gates, mix) = (&report["gates"], row(&report, "mix"));
+    let gates = &report["gates"];
+    let mix = row(&report, "mix");
     assert_eq!(column(gates, "verdict"), ["pass", "inconclusive", "inconclusive", "pass", "pass"]);
     assert_eq!(gates[0]["direction"], "read");
     assert_eq!(gates[0]["value"], mix["read"]["latency_us"]["p99_99"]);

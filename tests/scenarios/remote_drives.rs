@@ -20,7 +20,8 @@ struct RemoteLab {
 
 impl RemoteLab {
     fn start() -> Self {
-        let (server, rig) = (home!(), home!());
+        let server = home!();
+        let rig = home!();
         rig.run(
             "enroll a.img --name a --create 4MiB --yes --label pool=review --label outlet=3",
             0,

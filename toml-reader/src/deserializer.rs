@@ -192,7 +192,8 @@ impl<'a> NodeReader<'a> {
 macro_rules! deserialize_integers {
     ($($method:ident $visit:ident $type:ty),+) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
-            let (min, max) = (<$type>::MIN, <$type>::MAX);
+            let min = <$type>::MIN;
+            let max = <$type>::MAX;
             visitor.$visit(self.number(format_args!("a whole number from {min} to {max}"))?)
         }
     )+};

@@ -305,13 +305,13 @@ impl<D: DriveControl> BayRunner<D> {
         context: StepContext,
     ) {
         let suspects = self.drives.members_to_blame(&result);
-        let changed_drive = self.progress.tasks[step as usize].changes_drive();
+        let changed_data = self.progress.tasks[step as usize].changes_data();
 
         if let Some(failure) = self.progress.end_step(step, result, notes, context.part.emit) {
             for member in suspects {
                 self.quarantine(member, &failure, context);
             }
-        } else if changed_drive {
+        } else if changed_data {
             // Looking for signatures (the marks of file systems and the like) reads the drive, so
             // that is not done after a failure, when the drive might hang.
             for drive in self.drives.working_mut() {

@@ -113,7 +113,7 @@ impl<'a> Preflight<'a> {
 
     /// Refuses a plan that would change a drive which the kernel will not let anyone write to.
     fn check_writable(&self, tasks: &[Task], drives: &[TakenDrive]) -> Result<(), Halt> {
-        let Some(first_change) = tasks.iter().position(Task::changes_drive) else { return Ok(()) };
+        let Some(first_change) = tasks.iter().position(Task::changes_data) else { return Ok(()) };
         for drive in drives {
             if let TakenDrive::Real(Claim::Writable(claim)) = drive
                 && let Some(obstacle) = claim.write_obstacle()
@@ -209,7 +209,7 @@ fn is_anonymous_usb_drive(drive: &Drive) -> bool {
 /// checked all that does not depend on a trace or on the simulator.
 fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), String> {
     let Some(load) = task.load() else { return Ok(()) };
-    if !task.is_verified() || !task.changes_drive() {
+    if !task.is_verified() || !task.changes_data() {
         return Ok(());
     }
 

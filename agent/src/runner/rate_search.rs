@@ -267,7 +267,7 @@ impl RateSearcher {
 
     /// Returns the latency at the target's percentile. With no I/O, nothing has missed the target.
     fn latency_in(&self, measurement: &Measurement) -> Duration {
-        let latencies = measurement.transfer_latencies();
+        let latencies = measurement.headline_latencies();
         Duration::from_nanos(latencies.quantile_ns(self.target.percentile.fraction()).unwrap_or(0))
     }
 

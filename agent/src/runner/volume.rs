@@ -237,7 +237,7 @@ impl<D: DriveControl> OpenDrive<D> {
         self.control
             .confirm_identity()
             .map_err(|why| JobEnd::DriveFailed(Note::drive_lost(&why)))?;
-        if task.changes_drive() {
+        if task.changes_data() {
             self.control.confirm_writable().map_err(rig_failed)?;
         }
 

@@ -215,7 +215,8 @@ impl Submitter {
     pub fn annotate(&self, id: RunId, change: AnnotationChange) -> Result<Annotations, Error> {
         self.check_may_change(id, "tag")?;
         if self.lab.has_coordinator() && !self.lab.store.has_ended(id)? {
-            let (who, change) = (self.name.clone(), change.clone());
+            let who = self.name.clone();
+            let change = change.clone();
             let command = |reply| Command::Annotate { who, id, change, reply };
             // There is no answer if the run has just ended. Its end is in the store by then.
             if let Some(annotations) = self.lab.owner()?.request(command)? {

@@ -8,7 +8,7 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::header::Header;
 use ssdrig_model::health::Health;
 use ssdrig_model::ids::RunId;
-use ssdrig_model::plan::Metric;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::results::{Results, Series};
 use ssdrig_model::run::Run;
 use ssdrig_proto::{WireEnum, unix_ns};

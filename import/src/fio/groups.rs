@@ -274,7 +274,9 @@ fn place_start_delays(groups: &mut [Group], warnings: &mut Vec<String>) {
                     keys.push_duration("start_delay", start - first_start);
                 }
             }
-            let length = job.work.timing.fixed_length().filter(|_| job.work.steady_state.is_none());
+            let work = &job.work;
+            let length =
+                if work.steady_state.is_none() { work.timing.fixed_length() } else { None };
             is_elapsed_exact &= length.is_some();
             last_end = last_end.max(start + length.unwrap_or_default());
         }

@@ -173,7 +173,8 @@ fn parse_bsrange(text: &str, kb_base: KbBase) -> Result<BlockSizes, Complaint> {
     if first == last {
         return Ok(BlockSizes::One(first));
     }
-    let (min_bytes, max_bytes) = (first.min(last), first.max(last));
+    let min_bytes = first.min(last);
+    let max_bytes = first.max(last);
     if !max_bytes.is_multiple_of(min_bytes) {
         return Err(Complaint::new("a plan's largest size must be a multiple of its smallest"));
     }

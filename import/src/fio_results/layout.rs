@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use indexmap::{IndexMap, IndexSet};
-use ssdrig_model::drive::{Drive, EraseSupport, Isolation, Medium, WriteCacheSupport};
+use ssdrig_model::drive::{Drive, Isolation, Medium};
 use ssdrig_model::event::{Ending, Entry, Event, Outcome, RowId, StepStatus};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
@@ -118,27 +118,8 @@ fn host_and_name(target: &Target, drive_name: Option<&str>) -> (String, String) 
 
 /// Makes a drive of which nothing but the name is known. Reports show none of its other fields.
 fn drive(host: String, name: String) -> Drive {
-    Drive {
-        identity: format!("imported:{host}/{name}"),
-        host,
-        name,
-        medium: Medium::Imported,
-        bus: None,
-        machine: None,
-        model: String::new(),
-        serial: None,
-        firmware: None,
-        labels: BTreeMap::new(),
-        link: String::new(),
-        capacity_bytes: 0,
-        sector_bytes: 512,
-        can_trim: false,
-        erase_support: EraseSupport::default(),
-        cache: WriteCacheSupport::Unknown,
-        is_read_only: false,
-        outage: None,
-        setup: None,
-    }
+    let identity = format!("imported:{host}/{name}");
+    Drive { identity, ..Drive::named(host, name, Medium::Imported) }
 }
 
 fn empty_header(key: RunKey, now: SystemTime, bays: u32) -> Header {

@@ -73,7 +73,8 @@ pub(super) fn find(head: &[&str], stated: Option<TraceFormat>) -> Result<Option<
     let best_rank = candidates.iter().map(rank).max();
     candidates.retain(|candidate| Some(rank(candidate)) == best_rank);
     if let [(first, _), (second, _), ..] = &candidates[..] {
-        let (first, second) = (first.layout.format.name(), second.layout.format.name());
+        let first = first.layout.format.name();
+        let second = second.layout.format.name();
         return Err(Complaint::new(format!(
             "the trace could be in the format {first} or {second}"
         ))

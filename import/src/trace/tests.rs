@@ -391,7 +391,8 @@ const COMPRESSORS: [Compressor; 4] = [gzip, bzip2, xz, zstd];
 
 #[test]
 fn every_stream_of_a_compressed_file_is_read() {
-    let (first, second) = ("1 0 0 8 1\n", "2 0 8 8 0\n");
+    let first = "1 0 0 8 1\n";
+    let second = "2 0 8 8 0\n";
     for compress in COMPRESSORS {
         let joined = [compress(first.as_bytes()), compress(second.as_bytes())].concat();
         assert_eq!(read_file(joined).unwrap().1, read_requests(&format!("{first}{second}")));

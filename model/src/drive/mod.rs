@@ -53,6 +53,31 @@ pub struct Drive {
 }
 
 impl Drive {
+    /// Describes a drive of which nothing but its name and its medium is known.
+    pub fn named(host: String, name: String, medium: Medium) -> Self {
+        Self {
+            host,
+            name,
+            identity: String::new(),
+            medium,
+            bus: None,
+            machine: None,
+            model: String::new(),
+            serial: None,
+            firmware: None,
+            labels: BTreeMap::new(),
+            link: String::new(),
+            capacity_bytes: 0,
+            sector_bytes: 512,
+            is_read_only: false,
+            can_trim: false,
+            erase_support: EraseSupport::default(),
+            cache: WriteCacheSupport::Unknown,
+            outage: None,
+            setup: None,
+        }
+    }
+
     /// The drive's name across the lab: `host/name`.
     pub fn address(&self) -> String {
         format!("{}/{}", self.host, self.name)

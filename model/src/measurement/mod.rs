@@ -291,7 +291,7 @@ impl Measurement {
     }
 
     /// The latencies of the step's [headline](Self::headline) I/Os.
-    pub fn transfer_latencies(&self) -> Latencies {
+    pub fn headline_latencies(&self) -> Latencies {
         if let Some(mixed) = self.mixed_by_fio() {
             return mixed.clone();
         }

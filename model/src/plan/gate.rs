@@ -1,6 +1,7 @@
 //! A plan's `[[gate]]`: a limit that a step's figure must meet on each drive.
 
-use super::{Metric, Point};
+use super::Point;
+use crate::metric::Metric;
 
 /// A measured value or a limit. It is always finite, which lets it implement `Eq`.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -29,7 +29,7 @@ pub use outline::{Outline, StepOutline};
 pub use point::{BAYS_KEY, Coordinate, Point};
 pub use position::StepPosition;
 pub use replay::{Replay, ReplayTiming, SYNTHETIC_TRACES, TraceFacts, TraceFit, TraceRef};
-pub use report::{Metric, Report, ReportKind};
+pub use report::{Report, ReportKind};
 pub use rounds::{Rounds, SteadyLimits};
 pub use step::{Access, PurgeFallback, Region, Step, StepAction, StepKind, Transfer, WriteData};
 pub use target::{DriveCount, Target};

@@ -1,6 +1,6 @@
 //! A plan's `[[report]]` tables, which ask for summary tables and conclusions in plain words.
 
-pub use crate::metric::Metric;
+use crate::metric::Metric;
 use crate::text::name_of;
 
 /// One `[[report]]` of a plan.

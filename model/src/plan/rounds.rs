@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::Metric;
+use crate::metric::Metric;
 use crate::units::Share;
 
 /// The number and size of the rounds of a `rounds` step, and when they may stop.

@@ -212,7 +212,8 @@ fn add_up_direction(
     let mut rates_in_overlap = Vec::new();
     for Contribution { measurement, overlap, .. } in contributions {
         let Measurement { elapsed, tallies, histograms, .. } = measurement;
-        let (tally, histogram) = (direction.pick(tallies), direction.pick(histograms));
+        let tally = direction.pick(tallies);
+        let histogram = direction.pick(histograms);
         rates_in_overlap.push(match direction {
             Direction::Read => mb_per_s(overlap.read_bytes, overlap.length),
             Direction::Write => mb_per_s(overlap.write_bytes, overlap.length),

@@ -1,7 +1,5 @@
 //! Finds the mistakes in a plan that no choice of drive could mend.
 
-use std::collections::BTreeMap;
-
 use super::fit;
 use crate::drive::{Drive, EraseMethod, EraseSupport, Medium, WriteCacheSupport};
 use crate::event::Halt;
@@ -28,28 +26,14 @@ pub fn check_on_any_drive(plan: &Plan) -> Result<(), Halt> {
 
 fn ideal_drive(capacity_bytes: u64) -> Drive {
     Drive {
-        host: String::new(),
-        name: "any drive".to_owned(),
-        identity: String::new(),
-        // A simulated drive needs no hook or meter to be configured.
-        medium: Medium::Simulated,
-        bus: None,
-        machine: None,
-        model: String::new(),
-        serial: None,
-        firmware: None,
-        labels: BTreeMap::new(),
-        link: String::new(),
         capacity_bytes,
-        sector_bytes: 512,
-        is_read_only: false,
         can_trim: true,
         erase_support: EraseSupport {
             methods: EraseMethod::NAMES.map(|(_, method)| method).to_vec(),
             obstacle: None,
         },
         cache: WriteCacheSupport::Switchable,
-        outage: None,
-        setup: None,
+        // A simulated drive needs no hook or meter to be configured.
+        ..Drive::named(String::new(), "any drive".to_owned(), Medium::Simulated)
     }
 }

@@ -183,7 +183,7 @@ impl PlanCost {
 /// Whether `task` may change the drive's data. A hook is an external program, and may do anything
 /// to the drive.
 fn may_destroy_data(task: &Task) -> bool {
-    task.changes_drive() || matches!(task.action, TaskAction::Hook(_))
+    task.changes_data() || matches!(task.action, TaskAction::Hook(_))
 }
 
 /// The bytes that `task` will write. This is 0 for a task with a duration, because its bytes depend

@@ -111,7 +111,7 @@ impl Task {
     }
 
     /// Whether the task sends the drive a write, a TRIM or an erase.
-    pub fn changes_drive(&self) -> bool {
+    pub fn changes_data(&self) -> bool {
         match &self.action {
             TaskAction::Transfer(load) => load.writes() || load.trims(),
             TaskAction::Trim(_) | TaskAction::Erase { .. } => true,

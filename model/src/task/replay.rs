@@ -62,8 +62,8 @@ impl Task {
         // The trace decides which requests are reads. `load.reads` is set only so that
         // `Load::writes` gives the right answer, and `writes` is true for any share below 100%. The
         // 50% means nothing more.
-        let changes_drive = facts.write_bytes > 0 || replay.facts.trims > 0;
-        load.reads = if changes_drive { Share::percent(50) } else { Share::ALL };
+        let changes_data = facts.write_bytes > 0 || replay.facts.trims > 0;
+        load.reads = if changes_data { Share::percent(50) } else { Share::ALL };
 
         load.block_bytes = facts.largest_bytes.max(sector_bytes).next_multiple_of(sector_bytes);
         // A request that starts inside a sector can reach into one more sector.

@@ -147,7 +147,7 @@ pub(super) fn check_read_backs(steps: &[Step], tasks: &[Task]) -> Result<(), Unv
 
             let changes_its_span = |other: usize| {
                 other != step_index
-                    && tasks[other].changes_drive()
+                    && tasks[other].changes_data()
                     && tasks[other].load().is_some_and(|other| other.overlaps(load))
             };
             let obstacle = if indices.clone().any(changes_its_span) {

@@ -180,7 +180,9 @@ impl From<Rounds> for v1::Rounds {
             let (metric, directed_metric) = metric_to_wire(metric);
             tracked.push(v1::Tracked { step, metric, directed_metric });
         }
-        let to_ppm = |limit: Share, default| (limit != default).then(|| limit.of(1_000_000) as u32);
+        let to_ppm = |limit: Share, default| {
+            if limit == default { None } else { Some(limit.of(1_000_000) as u32) }
+        };
         let defaults = SteadyLimits::default();
         Self {
             most: rounds.max_rounds,

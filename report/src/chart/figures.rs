@@ -5,7 +5,8 @@
 
 use indexmap::{IndexMap, IndexSet};
 use ssdrig_model::estimate::Estimate;
-use ssdrig_model::plan::{Coordinate, Metric, Point, StepOutline};
+use ssdrig_model::metric::Metric;
+use ssdrig_model::plan::{Coordinate, Point, StepOutline};
 use ssdrig_model::results::{Row, Series};
 
 use super::{

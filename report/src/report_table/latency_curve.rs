@@ -4,7 +4,8 @@
 //! results that differ only in that key make one curve.
 
 use indexmap::IndexMap;
-use ssdrig_model::plan::{Metric, Report};
+use ssdrig_model::metric::Metric;
+use ssdrig_model::plan::Report;
 use ssdrig_model::results::{Results, Row, Series};
 
 use super::limit_charts;

@@ -8,8 +8,9 @@
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use ssdrig_model::doubt::Doubts;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::note::Validity;
-use ssdrig_model::plan::{BAYS_KEY, Metric, Report, StepOutline};
+use ssdrig_model::plan::{BAYS_KEY, Report, StepOutline};
 use ssdrig_model::results::{DirectionTotal, GroupTotal, Results, Row};
 use ssdrig_model::text::counted;
 

@@ -3,7 +3,8 @@
 //! unwritten, as spare area.
 
 use ssdrig_model::estimate::{Estimate, NEGLIGIBLE_SHARE};
-use ssdrig_model::plan::{Metric, Report};
+use ssdrig_model::metric::Metric;
+use ssdrig_model::plan::Report;
 use ssdrig_model::units::Share;
 
 use super::ran_on_a_file;

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use ssdrig_model::doubt::{DoubtSource, Doubts};
 use ssdrig_model::event::StepStatus;
 use ssdrig_model::measurement::RoundsSummary;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::note::Note;
-use ssdrig_model::plan::{Metric, Report, SteadyLimits, StepOutline};
+use ssdrig_model::plan::{Report, SteadyLimits, StepOutline};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::steady::{SteadyStateWindow, WINDOW_ROUNDS};
 

@@ -8,7 +8,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 use ssdrig_model::doubt::Doubts;
 use ssdrig_model::estimate::Estimate;
-use ssdrig_model::plan::{Coordinate, Metric, Point, Report, ReportKind};
+use ssdrig_model::metric::Metric;
+use ssdrig_model::plan::{Coordinate, Point, Report, ReportKind};
 use ssdrig_model::results::{Results, Row, Series};
 
 use super::{ReportLine, ReportTable, latency_curve, line_json, recovery, spare_area};

@@ -187,7 +187,7 @@ pub(super) fn row_json(row: &Row) -> Value {
     }
     value["inherited_notes"] = row.inherited_doubts().map(json::doubt).collect();
     value["unsent_ios"] = json!(row.measurement.and_then(unsent_ios));
-    let latencies = row.measurement.map(Measurement::transfer_latencies);
+    let latencies = row.measurement.map(Measurement::headline_latencies);
     value["latency_us"] = json!(latencies.and_then(|all| latency_json(&all.tally, &all.histogram)));
     value["paused_seconds"] = seconds(row.measurement.and_then(|measurement| measurement.paused));
 

@@ -4,8 +4,8 @@
 
 use ssdrig_model::event::StepStatus;
 use ssdrig_model::gate_result::GateResult;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::note::Validity;
-use ssdrig_model::plan::Metric;
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 use ssdrig_model::fixtures::seeded;
-use ssdrig_model::plan::Metric;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::results::{Results, Row};
 
 use super::fixed_latency::{TimedStream, run_step};
@@ -135,7 +135,7 @@ fn percentile_ns(sorted_ns: &[u64], per_mille: usize) -> f64 {
 /// Checks every figure of a stream's `row`. The stream must have moved this many `bytes`.
 fn check_row(row: &Row, expected: &ExpectedFigures, bytes: u64) {
     let measurement = row.usable_measurement().unwrap();
-    let latencies = measurement.transfer_latencies();
+    let latencies = measurement.headline_latencies();
     assert_eq!(latencies.tally.ios, expected.ios);
     assert_eq!(latencies.tally.unsent, expected.unsent);
     assert_eq!(latencies.tally.bytes, bytes);

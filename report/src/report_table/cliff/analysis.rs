@@ -12,7 +12,7 @@ use ssdrig_model::measurement::profile::{
     EdgePosition, LONG_STALL, Profile, ProfilePoint, RateChange, RateFn,
 };
 use ssdrig_model::measurement::{Measurement, Sample, Tally};
-use ssdrig_model::plan::Metric;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::results::Row;
 
 /// How many stretches a step needs before a change in its rate can be seen.

@@ -9,7 +9,8 @@ mod analysis;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use ssdrig_model::measurement::profile::{EdgePosition, ProfilePoint, RateChange};
-use ssdrig_model::plan::{Metric, Report, StepPosition};
+use ssdrig_model::metric::Metric;
+use ssdrig_model::plan::{Report, StepPosition};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::units::{rough_count, rough_duration, rough_size};
 

@@ -74,7 +74,7 @@ fn measured_latencies(series: &Series) -> Vec<(String, LatenciesOf)> {
 
     let name = step::describe(series.last().step);
     let mut kinds: Vec<(String, LatenciesOf)> =
-        vec![(name.clone(), Measurement::transfer_latencies)];
+        vec![(name.clone(), Measurement::headline_latencies)];
     // Without JSON+, fio's percentiles for reads and for writes cannot be put together.
     if let [Measurement { fio: Some(job), histograms, .. }] = measurements[..]
         && job.headline_figures().is_none()

@@ -3,7 +3,7 @@
 use ssdrig_model::drive::Drive;
 use ssdrig_model::health::HealthReading;
 use ssdrig_model::measurement::Measurement;
-use ssdrig_model::plan::Metric;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::results::Row;
 use ssdrig_model::run::Run;
 
