@@ -416,8 +416,12 @@ pub fn rough_size(bytes: u64) -> String {
 }
 
 /// Formats a duration exactly, to the millisecond, in a form that [`parse_duration`] reads back.
+/// A shorter one is given in microseconds.
 pub fn format_duration(duration: Duration) -> String {
     let ms = duration.as_millis();
+    if ms == 0 && !duration.is_zero() {
+        return format_latency(duration);
+    }
     let hours = ms / 3_600_000;
     let minutes = ms / 60_000 % 60;
     let seconds = (ms % 60_000) as f64 / 1e3;

@@ -24,6 +24,9 @@ const MIN_DEPTH_SHARE: f64 = 0.8;
 /// A step counts as keeping up with its rate limit if it reaches this share of it.
 const MIN_RATE_SHARE: f64 = 0.98;
 
+/// With Poisson arrivals, a step may fall short of its rate by this many standard deviations more.
+const POISSON_DEVIATIONS: f64 = 4.0;
+
 /// A step that sends I/O as fast as it can should leave its drive idle for less than this share of
 /// its time.
 const MAX_IDLE_SHARE: f64 = 0.05;
@@ -102,13 +105,13 @@ impl ValidityChecker {
         match &task.action {
             TaskAction::Transfer(load) => {
                 self.record_writes(load, measurement);
-                let notes = self.notes_on_load(task, load, measurement);
-                // Which blocks a workload trimmed is not known, so any that it touched may be empty.
+                // Which blocks a workload trimmed is not known, so any that it touched may be
+                // empty. That goes for the workload's own reads too.
                 let has_trimmed_much = measurement.tallies.trim.bytes > load.span_bytes() / 100;
                 if load.options.trims != Share::NONE && has_trimmed_much {
                     self.record_trim(&touched_range(load, measurement));
                 }
-                return notes;
+                return self.notes_on_load(task, load, measurement);
             }
             TaskAction::Trim(range) => self.record_trim(range),
             TaskAction::Erase { .. }
@@ -257,18 +260,30 @@ fn notes_on_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
     let transfers = measurement.transfers_and_trims();
     let mut notes = Vec::new();
 
+    let order = &load.options.order;
+    if order.read_back.is_some() || order.refill_at.is_some() || order.trims_first {
+        notes.push(Note::held_back());
+    }
+
     if let Some(rate) = load.options.rate {
         // A step cannot send a fraction of an I/O, so it may fall up to one I/O short of its rate
         // through no fault of the drive. It is therefore credited with one more than it sent.
         let seconds = measurement.elapsed.as_secs_f64();
+        let sent = load.own_ios(measurement);
         let share_of_rate = match rate {
-            Rate::Ios(iops) => (transfers.ios + 1) as f64 / seconds / iops as f64,
+            Rate::Ios(iops) => (sent.ios + 1) as f64 / seconds / iops as f64,
             Rate::Bytes(bytes_per_s) => {
-                let bytes = transfers.bytes + u64::from(load.block_bytes);
+                let bytes = sent.bytes + u64::from(load.block_bytes);
                 bytes as f64 / seconds / bytes_per_s as f64
             }
         };
-        if share_of_rate < MIN_RATE_SHARE {
+        // The number of random arrivals in a given time varies by about its square root.
+        let mut min_share = MIN_RATE_SHARE;
+        if load.options.has_poisson_arrivals {
+            let due_ios = rate.iops(load.mean_block_bytes()) * seconds;
+            min_share -= POISSON_DEVIATIONS / due_ios.sqrt();
+        }
+        if share_of_rate < min_share {
             notes.push(Note::rate_not_reached(share_of_rate));
         }
     }

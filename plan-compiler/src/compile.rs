@@ -49,8 +49,7 @@ pub fn compile_for(source: &PlanSource, bays: u32) -> Result<Plan, PlanError> {
 
 /// Adds step fingerprints (hashes of the steps' settings) to a run's header, by compiling the run's
 /// plan again. The first release of ssdrig stored its runs without fingerprints or workloads.
-/// If the plan no
-/// longer gives the same steps, the header is left as it is.
+/// If the plan no longer gives the same steps, the header is left as it is.
 pub fn add_fingerprints(header: &mut Header) {
     if header.outline.steps.iter().all(|step| step.fingerprint.is_some()) {
         return;

@@ -306,15 +306,23 @@ impl Draft {
         let (cause, help) = if order.think_time.is_some() && has_due_times {
             // Latency counts from when an I/O was due, so it would include the pauses.
             ("this step is paced both by think_time and by a rate", "remove one of the two")
+        } else if options.has_poisson_arrivals && !has_due_times {
+            ("this step has `arrivals`, but no rate for them", "add a rate or a latency_target")
         } else if order.refill_at >= Some(queue_depth) {
             ("this step's refill_at is not below its queue_depth", "lower refill_at")
         } else if order.read_back.is_some() && options.latency_target.is_some() {
             ("a search for a latency_target cannot read its writes back", "remove one of the two")
+        } else if order.carries_on
+            && options.warmup.is_some()
+            && (options.trims != Share::NONE || order.read_back.is_some())
+        {
+            // A warm-up records only its reads and writes, which then do not say how far it got.
+            ("a step that trims or reads back cannot carry_on after a warmup", "remove the warmup")
         } else if is_strided && options.varied_sizes.is_some() {
             ("a step that has a stride, or goes backwards, has one size", "give it one block_size")
         } else if order.stride_bytes.is_some_and(|stride_bytes| stride_bytes < block_bytes) {
             ("this step's stride is smaller than its blocks", "widen the stride")
-        } else if order.random_shares.is_some()
+        } else if order.is_partly_sequential()
             && options.distribution == RandomDistribution::Permutation
         {
             ("a permutation cannot be only partly `random`", "remove one of the two")

@@ -13,16 +13,18 @@ pub(crate) fn keep_reading_steps(steps: &[Step]) -> Vec<Step> {
 
     let mut kept = Vec::new();
     for group in steps.chunk_by(belong_together) {
-        if group.iter().all(|step| step.changes().is_empty() && !verifies(step)) {
+        if group.iter().all(|step| step.changes().is_empty() && !may_need_writes(step)) {
             kept.extend_from_slice(group);
         }
     }
     kept
 }
 
-/// Returns whether the step checks what it reads, which it can do only after writes.
-fn verifies(step: &Step) -> bool {
-    matches!(&step.action, StepAction::Transfer(transfer) if transfer.options.verifies)
+/// Returns whether the step checks what it reads, which it can do only after writes, or replays a
+/// trace, which may hold writes.
+fn may_need_writes(step: &Step) -> bool {
+    let StepAction::Transfer(transfer) = &step.action else { return false };
+    transfer.options.verifies || transfer.options.replay.is_some()
 }
 
 /// Takes the steps that are no longer among `steps` out of each report, and drops the reports that
@@ -55,7 +57,7 @@ mod tests {
         let kept = titles(
             "{ do = 'purge' }, { do = 'fill' }, { do = 'verify' }, { do = 'flush' }, { do = 'idle' },
              { name = 'both', matrix.do = ['random-write', 'random-read'] },
-             { do = 'sequential-read', write_cache = 'off' }",
+             { do = 'sequential-read', write_cache = 'off' }, { do = 'replay', trace = 'a' }",
         );
         assert_eq!(kept, ["idle", "both do=random-read"]);
     }

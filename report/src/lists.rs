@@ -69,7 +69,7 @@ pub fn runs(runs: &[RunSummary], if_empty: &str) -> Listing {
         Column::text("plan"),
         Column::text("state"),
         Column::text("submitted"),
-        Column::text("real or simulated").with_wrappable_title(),
+        Column::text("source").with_wrappable_title(),
         Column::text("by"),
         Column::text("drives"),
         Column::text("tags"),

@@ -243,3 +243,14 @@ fn every_command_that_takes_a_plan_reads_one_named_dash_from_standard_input() {
     with_input("check -", "[[step]]\ndo = 'fil'").assert_exit(2).assert_stderr_has("stdin:2");
     with_input("check -", &"#".repeat(1 << 20)).assert_exit(2).assert_stderr_has("too large");
 }
+
+#[test]
+fn a_report_gives_the_command_that_repeats_a_bench() {
+    let home = home_with_folder();
+    home.run(&format!("bench work --do random-read {SMALL}"), 0);
+    home.run("report 1 --out report.md", 0);
+
+    let report = String::from_utf8(home.read("report.md")).unwrap();
+    assert_contains(&report, "/work --plan plan.toml --size 8MiB --seed ");
+    assert_lacks(&report, "--drive");
+}

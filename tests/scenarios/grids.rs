@@ -4,7 +4,7 @@
 use serde_json::Value;
 use ssdrig_tests::{column, home, list, rows};
 
-use crate::assertions::assert_contains;
+use crate::assertions::{assert_contains, assert_lacks};
 
 #[test]
 fn quick_reads_written_data_and_shows_each_test_on_one_line() {
@@ -72,4 +72,33 @@ fn depth_sweep_charts_iops_against_depth_and_latency_against_iops() {
     {
         assert_contains(&page, title);
     }
+}
+
+#[test]
+fn only_steps_with_the_same_load_share_a_line() {
+    let home = home!();
+    home.write(
+        "plan.toml",
+        "defaults = { span = '8MiB', bytes = '1MiB' }
+        step = [
+            { do = 'random-write', block_size = '64KiB' },
+            { do = 'random-read', queue_depth = 32 },
+            { do = 'random-mixed' },
+        ]
+        report = [{ kind = 'grid' }]",
+    );
+    let report = home.json("run plan.toml --sim textbook");
+
+    let tests = column(&report["reports"][0]["lines"], "test");
+    assert_eq!(tests[..2], ["64 KiB random, QD 1", "4 KiB random, QD 32"]);
+    assert_contains(tests[2], "random-mixed");
+}
+
+#[test]
+fn a_run_with_a_grid_ends_with_only_that_and_its_report_has_the_rest() {
+    let home = home!();
+    let printed = home.run("run quick --sim textbook --shorten 100", 0).stdout;
+    assert_contains(&printed, "4 KiB random, QD 32");
+    assert_lacks(&printed, "p99.99");
+    assert_contains(&home.run("report 1", 0).stdout, "p99.99");
 }

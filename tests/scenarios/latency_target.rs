@@ -76,3 +76,12 @@ fn a_real_drive_is_searched_too() {
     let written = number(&result["write"]["ios"]);
     assert!(written > 0.0 && written <= 100.0, "{result}");
 }
+
+#[test]
+fn a_percentile_that_needs_more_ios_than_the_step_had_gets_a_note() {
+    let home = home!();
+    let search = "latency_target = '100ms', latency_percentile = 99.999, rate = '500 IOPS'";
+    home.write_plan(&[FILL, &format!("{READ}, {search}")]);
+    let report = home.json("run plan.toml --sim textbook");
+    assert!(note_codes(&report, "random-read").contains(&"latency-target-undersampled"));
+}

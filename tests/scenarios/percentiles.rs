@@ -203,6 +203,21 @@ fn fail_if_worse_fails_on_a_regression_and_never_passes_what_it_cannot_decide() 
 }
 
 #[test]
+fn fail_if_worse_judges_flushes_too() {
+    let home = home!();
+    home.write_plan(&["name = 'w', do = 'random-write', queue_depth = 64, bytes = '4MiB'"]);
+    // A flush takes longer when more writes have piled up before it.
+    for writes in [1, 200] {
+        home.run(
+            &format!("run plan.toml --sim vertex3-120 --repeat 3 --set w.flush_every={writes}"),
+            0,
+        );
+    }
+    let command = "compare 1 2 --metric mean_latency_us --fail-if-worse";
+    home.run(command, 1).assert_stderr_has("at `w`, for its flushes, is +");
+}
+
+#[test]
 fn trims_are_measured_like_reads_and_writes() {
     let home = home!();
     home.write(

@@ -247,3 +247,17 @@ fn health_takes_a_path_that_is_not_enrolled() {
     home.run("health data.img", 2).assert_stderr_has("not the name of a drive");
     assert!(!home.path("state/drives").exists());
 }
+
+#[test]
+fn a_damaged_read_only_enrolment_still_protects_its_drive() {
+    let home = home_with_data();
+    home.run("enroll data.img --name kept --read-only", 0);
+    home.write("state/drives/kept.toml", "damaged");
+
+    let enroll = "enroll data.img --name other --overwrite --yes";
+    home.run(enroll, 4).assert_stderr_has("the read-only enrolment kept is damaged");
+    home.run("enroll data.img --name kept --overwrite --yes", 4);
+
+    home.run("unenroll kept", 0);
+    home.run(enroll, 0);
+}

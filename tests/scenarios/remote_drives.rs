@@ -152,7 +152,7 @@ fn a_change_that_a_frozen_agent_does_not_answer_times_out_and_is_audited() {
     let lab = RemoteLab::start();
     lab.agent.signal(Signal::STOP);
     lab.server.run("label rig/a pool=soak", 3).assert_stderr_has("may still make the change");
-    assert_eq!(lab.last_audit_entry(), "asked to label rig/a (set pool=soak), but got no answer");
+    assert_eq!(lab.last_audit_entry(), "asked to label rig/a (set pool=soak)");
 }
 
 #[test]
@@ -203,4 +203,11 @@ fn a_read_only_drive_that_is_labelled_from_afar_stays_read_only() {
     lab.rig.write_plan(&["do = 'fill'"]);
     lab.rig.run("run plan.toml --drive b", 4);
     assert!(lab.rig.read("b.img") == vec![7; 1 << 20]);
+}
+
+#[test]
+fn a_bare_name_with_a_coordinator_is_not_taken_for_a_local_drive() {
+    let home = home!();
+    home.enroll_file("a", "1MiB");
+    home.run("label a pool=soak --coordinator 127.0.0.1:1", 2).assert_stderr_has("write HOST/a");
 }

@@ -322,3 +322,20 @@ fn an_archive_of_one_trace_is_read_and_an_archive_of_several_is_refused() {
     archive();
     home.run("trace stats t.tgz", 2).assert_stderr_has("the archive has several files");
 }
+
+/// Row I9.
+#[test]
+fn a_trace_with_stated_units_replays_on_a_real_drive() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.write("bytes.trace", "0 0 8192 4096 0\n5 0 16384 4096 1\n");
+    home.write_plan(&[
+        "do = 'replay', trace = 'bytes.trace', trace_format = 'disksim', address_unit = 'bytes', \
+         time_unit = 'ms'",
+    ]);
+
+    let report = home.json("run plan.toml --drive disk");
+
+    assert_eq!(row(&report, "replay")["write"]["bytes"], 4096);
+    assert_eq!(row(&report, "replay")["read"]["bytes"], 4096);
+}

@@ -176,3 +176,25 @@ fn what_cannot_be_verified_is_refused_before_the_first_write() {
     home.run("run plan.toml --sim textbook", 2).assert_stderr_has("`align`");
     assert_eq!(home.read("disk.img"), vec![0; 1 << 20]);
 }
+
+#[test]
+fn a_verify_checks_all_that_it_can_and_says_when_that_is_only_a_part() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.write("reads.trace", "0 0 0 8 1\n");
+    let reading_replay = "do = 'replay', trace = 'reads.trace'";
+    let mixed_sizes = "name = 'mix', do = 'random-write', block_size = '4KiB..8KiB', bytes = '1x'";
+    let one_write = "do = 'random-write', bytes = '4KiB'";
+    let fill = "name = 'refill', do = 'fill'";
+
+    for (first, second, intact_bytes, is_partial) in [
+        (reading_replay, one_write, 1 << 20, false),
+        (mixed_sizes, one_write, 4096, true),
+        (mixed_sizes, fill, 1 << 20, false),
+    ] {
+        home.write_plan(&["do = 'fill'", first, second, "do = 'verify'"]);
+        let report = home.json("run plan.toml --drive disk");
+        assert_eq!(row(&report, "verify")["verify"]["intact_bytes"], intact_bytes, "{first}");
+        assert_eq!(note_codes(&report, "verify").contains(&"partly-verified"), is_partial);
+    }
+}

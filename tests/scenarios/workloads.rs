@@ -236,3 +236,50 @@ fn workers_stay_on_the_cpus_that_the_configuration_gives_their_drive() {
     let expected = if all_cpus == last_cpu { None } else { Some(last_cpu) };
     assert_eq!(report["results"][0]["cpus"].as_str(), expected);
 }
+
+#[test]
+fn poisson_arrivals_keep_the_mean_rate_and_make_ios_queue() {
+    let home = home!();
+    let read = "do = 'random-read', span = '8MiB', rate = '2000 IOPS', duration = '20s'";
+    home.write_plan(&[
+        "do = 'fill', span = '8MiB'",
+        &format!("name = 'even', {read}"),
+        &format!("name = 'poisson', {read}, arrivals = 'poisson'"),
+    ]);
+    let report = home.json("run plan.toml --sim textbook --seed 1");
+
+    let poisson = &row(&report, "poisson")["read"];
+    assert!((number(&poisson["iops"]) - 2000.0).abs() < 40.0, "{poisson}");
+    assert!(note_codes(&report, "poisson").is_empty());
+    // With even arrivals nothing waits, so their latency is the service time. The
+    // Pollaczek-Khinchine formula gives the mean wait for random arrivals at such a server.
+    let service_us = number(&row(&report, "even")["read"]["latency_us"]["mean"]);
+    let load = service_us * 2000.0 / 1e6;
+    let expected_wait_us = service_us * load / (2.0 * (1.0 - load));
+    let wait_us = number(&poisson["latency_us"]["mean"]) - service_us;
+    assert!((wait_us / expected_wait_us - 1.0).abs() < 0.1, "{wait_us} {expected_wait_us}");
+}
+
+#[test]
+fn reads_and_trims_that_a_step_adds_do_not_count_towards_its_rate() {
+    let home = home!();
+    let write = "do = 'random-write', span = '8MiB', bytes = '2MiB'";
+    for key in ["read_back = 1", "trim_first = true"] {
+        home.write_plan(&[&format!("{write}, {key}")]);
+        let flat_out = home.json("run plan.toml --sim textbook");
+        let iops = (number(&row(&flat_out, "random-write")["write"]["iops"]) * 1.5).round();
+
+        home.write_plan(&[&format!("{write}, {key}, rate = '{iops} IOPS'")]);
+        let report = home.json("run plan.toml --sim textbook");
+        assert_eq!(note_codes(&report, "random-write"), ["held-back", "rate-not-reached"], "{key}");
+    }
+}
+
+#[test]
+fn a_mix_that_reads_what_it_has_trimmed_says_so() {
+    let home = home!();
+    let mix = "do = 'random-mixed', reads = '50%', trims = '50%', span = '1MiB', bytes = '2x'";
+    home.write_plan(&["do = 'fill', span = '1MiB'", mix]);
+    let report = home.json("run plan.toml --sim textbook");
+    assert_eq!(note_codes(&report, "random-mixed"), ["read-unwritten"]);
+}

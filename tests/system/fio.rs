@@ -131,6 +131,9 @@ fn sizes_addresses_and_pauses_mean_what_they_do_in_fio() {
             "[a] ioengine=libaio iodepth=16 iodepth_low=4 rw=randwrite size=2m serialize_overlap=1",
             0.0,
         ),
+        ("[a] rw=randwrite:8 io_size=2m norandommap", 0.0),
+        ("[a] rw=randread rate_iops=2000 rate_process=poisson time_based runtime=2", 0.08),
+        ("prioclass=2 prio=1 [a] rw=write size=1m [b] size=2m", 0.0),
         ("[a] rw=write size=1m [b] wait_for=a size=2m", 0.0),
         ("[a] thinktime=100ms thinktime_blocks=4 time_based runtime=2", 0.11),
     ]);

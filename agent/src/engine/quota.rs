@@ -8,16 +8,9 @@
 use std::ops::Range;
 
 use ssdrig_model::plan::Access;
-use ssdrig_model::task::Load;
+use ssdrig_model::task::{IoAmount, Load};
 
 use super::addresses::Addresses;
-
-/// An amount of I/O, in both of the units that a rate limit can have.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct IoAmount {
-    pub ios: u64,
-    pub bytes: u64,
-}
 
 /// One worker's share of a step that has a fixed number of I/Os.
 #[derive(Debug, Clone, Copy)]

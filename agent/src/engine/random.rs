@@ -57,3 +57,9 @@ pub(super) fn draw_below(count: u64, rng: &mut Xoshiro256PlusPlus) -> u64 {
     // needs no division.
     ((u128::from(rng.next_u64()) * u128::from(count)) >> 64) as u64
 }
+
+/// Returns a number from the exponential distribution whose mean is 1.
+pub(super) fn draw_exponential(rng: &mut Xoshiro256PlusPlus) -> f64 {
+    let uniform = (draw_32_bits(rng) + 1) as f64 / ALWAYS as f64;
+    -uniform.ln()
+}

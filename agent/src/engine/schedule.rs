@@ -12,6 +12,11 @@
 //! until it has caught up. I/Os that are still unsent when the step ends are its [`UnsentIos`], and
 //! they count in the latencies too.
 //!
+//! # Poisson arrivals
+//!
+//! With `arrivals = "poisson"`, each gap between two of a worker's due times is multiplied by an
+//! exponential random number whose mean is 1. The schedule is still independent of the drive.
+//!
 //! # Several workers
 //!
 //! The step has one schedule, and its workers take the schedule's I/Os in rotation. Each worker
@@ -19,11 +24,12 @@
 //! schedule together, so the step has the same rate with any number of workers.
 
 use rand_xoshiro::Xoshiro256PlusPlus;
-use ssdrig_model::task::Load;
+use ssdrig_model::task::{IoAmount, Load};
 use ssdrig_model::units::Rate;
 
 use super::Phase;
-use super::quota::{IoAmount, Quota};
+use super::quota::Quota;
+use super::random::draw_exponential;
 use super::size_mix::{DrawnSize, SizeMix};
 
 const NS_PER_SECOND: f64 = 1e9;
@@ -42,6 +48,16 @@ pub(super) struct RateSchedule {
     /// When the current phase began, on the device's clock.
     phase_began_ns: u64,
     spacing: Spacing,
+    poisson: Option<Box<PoissonArrivals>>,
+}
+
+/// The state of a schedule whose gaps are random. Both times count from the start of the phase.
+#[derive(Debug)]
+struct PoissonArrivals {
+    rng: Xoshiro256PlusPlus,
+    /// When the worker's next I/O would be due if the gaps were not random.
+    regular_due_ns: f64,
+    due_ns: f64,
 }
 
 /// How far apart the I/Os of a schedule are.
@@ -133,7 +149,14 @@ impl RateSchedule {
             mean_block_bytes: load.mean_block_bytes(),
             phase_began_ns: 0,
             spacing,
+            poisson: None,
         }
+    }
+
+    /// Makes the gaps between the I/Os random.
+    pub fn with_poisson_arrivals(self, rng: Xoshiro256PlusPlus) -> Self {
+        let poisson = PoissonArrivals { rng, regular_due_ns: 0.0, due_ns: 0.0 };
+        Self { poisson: Some(Box::new(poisson)), ..self }
     }
 
     /// Starts the schedule from its beginning at `now_ns`. A warm-up therefore uses up none of the
@@ -150,6 +173,12 @@ impl RateSchedule {
                 sequence.skip(self.worker);
             }
         }
+
+        let first_due_ns = self.regular_due_ns();
+        if let Some(poisson) = &mut self.poisson {
+            poisson.regular_due_ns = first_due_ns;
+            poisson.due_ns = first_due_ns;
+        }
     }
 
     /// Moves on to the worker's next I/O.
@@ -159,13 +188,34 @@ impl RateSchedule {
             Spacing::Even { sent_ios, .. } => *sent_ios += 1,
             Spacing::MixedSizes(sequence) => sequence.skip(self.workers),
         }
+        if self.poisson.is_some() {
+            self.draw_next_arrival();
+        }
+    }
+
+    fn draw_next_arrival(&mut self) {
+        let regular_due_ns = self.regular_due_ns();
+        let Some(poisson) = &mut self.poisson else { return };
+        let regular_gap_ns = regular_due_ns - poisson.regular_due_ns;
+        poisson.due_ns += regular_gap_ns * draw_exponential(&mut poisson.rng);
+        poisson.regular_due_ns = regular_due_ns;
     }
 
     /// Returns when the worker's next I/O is due. After the worker's last I/O, this is when the
     /// whole step ends.
     #[inline]
     pub fn due_ns(&self) -> u64 {
-        let into_phase_ns = match &self.spacing {
+        let into_phase_ns = match &self.poisson {
+            Some(poisson) => poisson.due_ns,
+            None => self.regular_due_ns(),
+        };
+        self.phase_began_ns.saturating_add(into_phase_ns.round() as u64)
+    }
+
+    /// Returns how far into the phase the worker's next I/O is due, if the gaps are not random.
+    #[inline]
+    fn regular_due_ns(&self) -> f64 {
+        match &self.spacing {
             Spacing::Even { quota: Some(quota), phase: Phase::Measured, sent_ios } => {
                 self.time_to_send_ns(quota.total)
                     * quota.fraction_before(*sent_ios, self.worker, self.workers)
@@ -175,8 +225,7 @@ impl RateSchedule {
                 (*sent_ios as f64 + stagger) * self.interval_ns()
             }
             Spacing::MixedSizes(sequence) => self.time_to_send_ns(sequence.before_next),
-        };
-        self.phase_began_ns.saturating_add(into_phase_ns.round() as u64)
+        }
     }
 
     /// Returns the worker's position, if the step has a mix of sizes.

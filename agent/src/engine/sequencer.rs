@@ -30,6 +30,8 @@ pub(super) struct Sequencer {
     pub avoids_conflicts: bool,
     hold: Hold,
     ios_since_pause: u32,
+    /// The worker's position in the cycle of `random_every`.
+    ios_since_random: u32,
     /// The address of the TRIM that has been sent for the next write, if one has.
     trimmed_offset: Option<u64>,
     span: Range<u64>,
@@ -91,6 +93,7 @@ impl Sequencer {
             avoids_conflicts: order.serializes_overlaps || order.trims_first || read_back.is_some(),
             hold: Hold::None,
             ios_since_pause: 0,
+            ios_since_random: 0,
             trimmed_offset: None,
             span: load.range.clone(),
             last_ends: [own_start; 2],
@@ -114,6 +117,11 @@ impl Sequencer {
             Hold::Until { time_ns } => Some(time_ns),
             Hold::Drain { .. } | Hold::Conflict => Some(u64::MAX),
         }
+    }
+
+    /// Returns whether an I/O may go to another address than the workload drew for it.
+    pub fn moves_addresses(&self) -> bool {
+        self.order.is_partly_sequential()
     }
 
     /// Returns whether there are writes left to read back.
@@ -182,9 +190,17 @@ impl Sequencer {
 
     /// Moves `io` to where the last I/O of its kind ended, unless it is one of the random ones.
     fn choose_address(&mut self, io: &mut Io) {
-        let Some(random_shares) = self.order.random_shares else { return };
+        if !self.moves_addresses() {
+            return;
+        }
         let kind = usize::from(io.op != Op::Read);
-        if draw_32_bits(&mut self.rng) >= random_shares[kind].of(ALWAYS) {
+        let mut is_random = self.ios_since_random == 0;
+        self.ios_since_random = (self.ios_since_random + 1) % self.order.random_every.unwrap_or(1);
+        if let Some(random_shares) = self.order.random_shares {
+            is_random &= draw_32_bits(&mut self.rng) < random_shares[kind].of(ALWAYS);
+        }
+
+        if !is_random {
             let fits = self.last_ends[kind] + u64::from(io.bytes) <= self.span.end;
             io.offset = if fits { self.last_ends[kind] } else { self.span.start };
         }

@@ -1,7 +1,7 @@
 //! The sequence of I/Os that a step asks of one worker.
 
 use std::io;
-use std::ops::{Add, Range};
+use std::ops::Range;
 use std::time::Duration;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -177,10 +177,16 @@ impl Workload {
 
         let quota = Quota::for_worker(load, &extents, &addresses, worker);
         let size_mix = SizeMix::new(load);
-        let schedule = options.rate.map(|rate| match size_mix.clone() {
+        let mut schedule = options.rate.map(|rate| match size_mix.clone() {
             Some(mix) => RateSchedule::with_mixed_sizes(rate, load, worker, mix, seed.shared_rng()),
             None => RateSchedule::even(rate, load, worker, quota),
         });
+        if options.has_poisson_arrivals {
+            // The jump keeps the gaps independent of the addresses.
+            let mut rng = seed.rng();
+            rng.jump();
+            schedule = schedule.map(|schedule| schedule.with_poisson_arrivals(rng));
+        }
 
         // This is how many bytes of each sector are incompressible.
         let incompressible_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
@@ -190,10 +196,7 @@ impl Workload {
         let writes_per_flush = options.flush_every.map_or(u64::MAX, u64::from);
         Self {
             depth: load.queue_depth as usize,
-            warmup: [options.order.start_delay, options.warmup]
-                .into_iter()
-                .flatten()
-                .reduce(Add::add),
+            warmup: options.unmeasured_time(),
             sequencer: Sequencer::new(load, seed),
             duration: load.duration,
             transfers_data: true,

@@ -75,43 +75,8 @@ impl Enrolments {
         name
     }
 
-    /// Refuses to let `path` be written, if a read-only enrolment covers any of its data.
-    pub(super) fn refuse_if_read_only(&self, path: &Path) -> Result<(), Halt> {
-        // Most homes have no such enrolment, and need no search.
-        if !self.list_readable().iter().any(|enrolment| enrolment.is_read_only) {
-            return Ok(());
-        }
-        let sharing = self.sharing_data_with(path);
-        let Some(Enrolment { name, .. }) = sharing.iter().find(|other| other.is_read_only) else {
-            return Ok(());
-        };
-        Err(refused(format!(
-            "{} is enrolled read-only, as {name}; to let ssdrig write to it, first run \
-             `ssdrig unenroll {name}`",
-            path.display()
-        )))
-    }
-
-    /// Refuses an enrolment that would leave the same data both read-only and writable. The one
-    /// exception is a writable enrolment that a read-only one of the same name replaces.
-    pub(super) fn refuse_mixed_permissions(&self, new: &Enrolment) -> Result<(), Halt> {
-        if !new.is_read_only {
-            return self.refuse_if_read_only(&new.path);
-        }
-        let sharing = self.sharing_data_with(&new.path);
-        let is_in_the_way = |other: &&Enrolment| !other.is_read_only && other.name != new.name;
-        let Some(Enrolment { name, .. }) = sharing.iter().find(is_in_the_way) else {
-            return Ok(());
-        };
-        Err(refused(format!(
-            "{} is enrolled for writing, as {name}; to make it read-only, first run \
-             `ssdrig unenroll {name}`",
-            new.path.display()
-        )))
-    }
-
     /// Returns the enrolments through which any of the data at `path` can be reached.
-    fn sharing_data_with(&self, path: &Path) -> Vec<Enrolment> {
+    pub(super) fn sharing_data_with(&self, path: &Path) -> Vec<Enrolment> {
         let mut enrolments = self.list_readable();
         let Ok(metadata) = path.metadata() else { return Vec::new() };
         if !enrolments.is_empty() {

@@ -45,9 +45,13 @@ const READ_ONLY_PATH_MARK: &str = "read-only:";
 
 pub(super) const ENROLMENT_EXTENSION: &str = "toml";
 
-/// The extension of an empty file beside each enrolment. A marker without its enrolment shows that
+/// The extension of a small file beside each enrolment. A marker without its enrolment shows that
 /// the enrolment was lost, and not removed by `ssdrig unenroll`.
 pub(super) const ENROLMENT_MARKER_EXTENSION: &str = "enrolled";
+
+/// What the marker of a read-only enrolment holds, so that the enrolment is known to have been
+/// read-only even when it is damaged. Any other marker is empty.
+pub(super) const READ_ONLY_MARKER: &[u8] = b"read-only\n";
 
 /// The user's permission for ssdrig to overwrite one drive, or only to read it. The field names are
 /// the file's keys.
@@ -210,7 +214,9 @@ impl Enrolment {
             toml::to_string(&self.with_read_only_marks()).map_err(|error| error.to_string())?;
         let _locked_file = files::write_atomically(&path, files::with_checksum(&text).as_bytes())
             .map_err(failed)?;
-        files::write_atomically(&records.path(ENROLMENT_MARKER_EXTENSION), &[]).map_err(failed)?;
+        let marker = if self.is_read_only { READ_ONLY_MARKER } else { &[] };
+        files::write_atomically(&records.path(ENROLMENT_MARKER_EXTENSION), marker)
+            .map_err(failed)?;
         Ok(())
     }
 

@@ -11,7 +11,9 @@ use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::text::{Complaint, check_name};
 
 use super::contents::DriveContents;
-use super::enrolment::{ENROLMENT_EXTENSION, ENROLMENT_MARKER_EXTENSION, Enrolment};
+use super::enrolment::{
+    ENROLMENT_EXTENSION, ENROLMENT_MARKER_EXTENSION, Enrolment, READ_ONLY_MARKER,
+};
 use super::exclusive::ExclusiveDrive;
 use super::identity::{AttachedDevice, Identity};
 use super::read_claim::ReadClaim;
@@ -82,11 +84,23 @@ impl Enrolments {
         self.list().into_iter().filter_map(Result::ok).collect()
     }
 
+    /// Returns the names of the read-only enrolments, including those that are damaged or lost.
+    pub(super) fn read_only_names(&self) -> Result<Vec<String>, Halt> {
+        let markers = files::list(&self.folder, ENROLMENT_MARKER_EXTENSION);
+        let mut names = Vec::new();
+        for marker in markers.map_err(|error| self.folder_error(error))? {
+            if fs::read(&marker).is_ok_and(|contents| contents == READ_ONLY_MARKER) {
+                names.push(marker.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+            }
+        }
+        Ok(names)
+    }
+
     /// Returns an error for each enrolment whose file is gone, though it was never unenrolled.
     fn find_lost_enrolments(&self) -> Vec<Halt> {
         let mut lost = Vec::new();
         for marker in files::list(&self.folder, ENROLMENT_MARKER_EXTENSION).unwrap_or_default() {
-            // Each enrolment has an empty marker file beside it. The marker is tested again after
+            // Each enrolment has a marker file beside it. The marker is tested again after
             // the enrolment, so that a removal in progress never looks like a loss: `remove`
             // deletes the marker first.
             let path = marker.with_extension(ENROLMENT_EXTENSION);
@@ -185,6 +199,7 @@ impl Enrolments {
     /// Nothing is changed or saved.
     pub fn examine(&self, path: &Path, name: &str) -> Result<Candidate, Halt> {
         // This comes first, so that a read-only drive is not even opened for writing.
+        self.refuse_if_read_only_is_damaged()?;
         self.refuse_if_read_only(path)?;
         self.check_name(name, path)?;
         let drive = ExclusiveDrive::open(path)?;

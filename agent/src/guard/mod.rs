@@ -25,6 +25,7 @@ mod facts;
 mod footprint;
 mod holes;
 mod identity;
+mod mixed_permissions;
 mod read_claim;
 mod read_only;
 mod records;

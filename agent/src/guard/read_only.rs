@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::fs::{self, OFlags, SeekFrom};
-use ssdrig_model::drive::{Drive, Medium};
+use ssdrig_model::drive::{Drive, Medium, PATH_LABEL};
 use ssdrig_model::event::Halt;
 use ssdrig_model::health::Health;
 
@@ -151,7 +151,7 @@ impl ReadOnlyDrive {
             None => self.identity.clone().ok(),
         };
         let mut drive = self.facts.to_drive(host, name, identity.as_ref());
-        drive.labels.insert("path".to_owned(), self.path.to_string_lossy().into_owned());
+        drive.labels.insert(PATH_LABEL.to_owned(), self.path.to_string_lossy().into_owned());
 
         // A drive's history is kept under its identity, so each thing that can be read needs one.
         if identity.is_none() {

@@ -11,7 +11,7 @@ use memmap2::MmapMut;
 use rustix::fs::{self, FallocateFlags, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use ssdrig_model::drive::{Drive, Medium};
+use ssdrig_model::drive::{Drive, FOLDER_IDENTITY_PREFIX, Medium, PATH_LABEL};
 use ssdrig_model::event::Halt;
 use ssdrig_model::units::{GIB, MIB, rough_size};
 
@@ -83,10 +83,10 @@ impl ScratchFile {
         let path = self.folder.to_string_lossy().into_owned();
         Drive {
             // The identity is the folder's, so that the runs in one folder share a history.
-            identity: format!("folder/{host}/{}{path}", self.folder_inode),
+            identity: format!("{FOLDER_IDENTITY_PREFIX}{host}/{}{path}", self.folder_inode),
             medium: Medium::File,
             model: "temporary file".to_owned(),
-            labels: [("path".to_owned(), path)].into(),
+            labels: [(PATH_LABEL.to_owned(), path)].into(),
             ..self.facts.to_drive(host, &self.name, None)
         }
     }

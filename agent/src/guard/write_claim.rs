@@ -1,8 +1,10 @@
 //! A [`WriteClaim`] is a drive that has passed the safety checks and is open for one run's
-//! exclusive use. It is the only source of a descriptor through which a drive can be changed.
+//! exclusive use. It is the only source of a descriptor through which a user's drive or file can be
+//! changed.
 //!
-//! Only an *enrolled* drive can be claimed in this way: one whose *enrolment* records the user's permission to
-//! overwrite it. A *signature* is the on-disk mark of a partition table, file system or volume. A
+//! Only an *enrolled* drive can be claimed in this way: one whose *enrolment* records the user's
+//! permission to overwrite it.
+//! A *signature* is the on-disk mark of a partition table, file system or volume. A
 //! *hook* is an external program that a plan runs as a step. The *runner* carries out a plan's
 //! steps, and the *engine* does a step's I/O. A *quarantine* keeps runs off a drive until
 //! `ssdrig release`. The drive's *lock* is a lock file that the claim holds, and that keeps other

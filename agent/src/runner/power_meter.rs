@@ -52,7 +52,8 @@ impl<'scope> MeterThreads<'scope> {
             return None;
         }
         let meter = config.meter(meter_name).expect("the preflight checks found the meter");
-        let warmup = task.load().and_then(|load| load.options.warmup).unwrap_or_default();
+        let warmup =
+            task.load().and_then(|load| load.options.unmeasured_time()).unwrap_or_default();
 
         let mut step_is_running = Vec::new();
         let mut threads = Vec::new();

@@ -71,7 +71,7 @@ impl<'a> Preflight<'a> {
         if let StepAction::Transfer(transfer) = &step.action
             && let Some(replay) = &transfer.options.replay
         {
-            changes.extend(self.traces[replay.trace.name.as_str()].changes());
+            changes.extend(self.traces[&replay.trace.key()].changes());
         }
         changes
     }

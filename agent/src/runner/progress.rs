@@ -16,7 +16,6 @@ use ssdrig_model::note::Note;
 use ssdrig_model::plan::Plan;
 use ssdrig_model::steady::SteadyStateTracker;
 use ssdrig_model::task::{Task, TaskAction, replace_refused_erase};
-use ssdrig_model::units::Share;
 use ssdrig_model::validity::ValidityChecker;
 
 use super::merge::WorkerId;
@@ -87,6 +86,13 @@ impl BayProgress {
     /// Forgets what the drive holds, because another program has written to it.
     pub fn forget_drive_contents(&mut self) {
         self.set_empty_ranges(Vec::new());
+    }
+
+    /// Records that the drive's holes have just been filled, by writes that belong to no step. The
+    /// drive was not idle meanwhile.
+    pub fn record_unmeasured_fill(&mut self) {
+        self.set_empty_ranges(Vec::new());
+        self.idle_since_ns = None;
     }
 
     /// Adds `note` to every step that reads or writes.
@@ -332,14 +338,9 @@ impl BayProgress {
     fn carry_on_in_next_round(&mut self, step: u32, measurement: &Measurement) {
         let task = &self.tasks[step as usize];
         let Some(load) = task.load().filter(|load| load.options.order.carries_on) else { return };
-        let mut earlier_bytes = load.earlier_bytes + measurement.bytes_with_warmup();
-        if !load.options.order.trims_first {
-            earlier_bytes += measurement.tallies.trim.bytes;
-        }
-        // A step that only writes may still read its writes back, which takes it no further.
-        if load.reads == Share::NONE {
-            earlier_bytes -= measurement.tallies.read.bytes;
-        }
+        let warmup = measurement.warmup.unwrap_or_default();
+        let warmup_bytes = warmup.read_bytes + warmup.write_bytes;
+        let earlier_bytes = load.earlier_bytes + warmup_bytes + load.own_ios(measurement).bytes;
 
         if let Some(next_round) = task.next_round
             && let TaskAction::Transfer(next_load) = &mut self.tasks[next_round].action

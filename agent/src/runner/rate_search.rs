@@ -174,6 +174,7 @@ impl RateSearcher {
         }
         load.duration = Some(length);
         load.options.verifies = false;
+        load.options.order.start_delay = None;
         let action = TaskAction::Transfer(load);
         Task { action, meter: None, needs_profile: false, ..self.task.clone() }
     }
@@ -195,15 +196,16 @@ impl RateSearcher {
     pub fn record(&mut self, outcome: TrialOutcome) {
         self.trial_count += 1;
         let measurement = outcome.measurement;
-        let reached_iops = measurement.transfers_and_trims().iops(measurement.elapsed);
+        let reached_iops = self.load().own_ios(measurement).ios as f64
+            / measurement.elapsed.as_secs_f64().max(1e-9);
 
         self.stage = match self.stage {
             Stage::HalfDepth => {
-                self.half_depth_iops = reached_iops.unwrap_or(0.0);
+                self.half_depth_iops = reached_iops;
                 Stage::FullDepth
             }
             Stage::FullDepth => {
-                self.peak_iops = reached_iops.unwrap_or(0.0).max(self.half_depth_iops);
+                self.peak_iops = reached_iops.max(self.half_depth_iops);
                 self.is_peak_host_bound = outcome.is_host_bound;
                 Stage::Bisect { iops: self.first_iops() }
             }
@@ -256,7 +258,7 @@ impl RateSearcher {
         let latency = self.latency_in(outcome.measurement);
         let met_target = has_kept_up && latency <= self.target.latency;
         if !met_target {
-            let timed_ios = sent.timed_ios();
+            let timed_ios = outcome.measurement.headline().timed_ios();
             let allowed_misses = timed_ios - self.target.percentile.of(timed_ios);
             let has_drive_met_target = has_kept_up && outcome.target_misses < allowed_misses.max(1);
             self.was_miss_the_hosts = outcome.is_host_bound || has_drive_met_target;
@@ -320,6 +322,16 @@ impl RateSearcher {
             notes.push(Note::latency_target_missed(self.target, latency, invalidates));
         }
         notes.extend(self.note_on_own_limit(iops));
+
+        // A target of 100% is on the maximum, which any number of I/Os has.
+        let tail_share = 1.0 - self.target.percentile.fraction();
+        let ios = measurement.headline().timed_ios();
+        if tail_share > 0.0 {
+            let min_ios = (1.0 / tail_share).round() as u64;
+            if ios < min_ios {
+                notes.push(Note::too_few_ios_for_target(self.target, ios, min_ios));
+            }
+        }
 
         measurement.rate_search = Some(RateSearch { iops, trials: self.trials });
         notes

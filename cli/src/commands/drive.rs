@@ -28,7 +28,15 @@ impl Route {
     async fn find(name: &str, lab: &LabArgs) -> Result<Self, Failure> {
         let home = inputs::home()?;
         let local = |name: &str| Self::Local(Enrolments::in_home(&home), name.to_owned());
-        let Some((host, drive)) = name.split_once('/') else { return Ok(local(name)) };
+        let Some((host, drive)) = name.split_once('/') else {
+            // A test machine often has the address in its environment, and means its own drive.
+            if lab.coordinator.is_some() && std::env::var_os("SSDRIG_COORDINATOR").is_none() {
+                return Err(Failure::usage(format!(
+                    "`{name}` alone is a drive of this machine; with --coordinator, write HOST/{name}"
+                )));
+            }
+            return Ok(local(name));
+        };
         if check_name(host).is_err() || check_name(drive).is_err() {
             return Err(Failure::usage(format!(
                 "`{name}` is neither a drive's name nor HOST/DRIVE; `ssdrig drives` lists them"

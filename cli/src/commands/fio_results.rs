@@ -14,7 +14,7 @@ use crate::args::FioResultsArgs;
 use crate::client::Client;
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
-use crate::stderr;
+use crate::{inputs, stderr};
 
 pub async fn import(args: FioResultsArgs, output: Output) -> Result<Exit, Failure> {
     let annotations = args.annotations.check()?;
@@ -25,7 +25,7 @@ pub async fn import(args: FioResultsArgs, output: Output) -> Result<Exit, Failur
     // Every file is read before the store is opened, so that one bad file stores nothing.
     let mut results = FioResults::default();
     for path in &args.files {
-        let name = if path == "-" { "standard input".into() } else { path.to_string_lossy() };
+        let name = inputs::file_name(path);
         read(path).and_then(|text| results.add_file(&name, &text)).map_err(|complaint| {
             Failure::usage(format!("cannot import {}: {complaint}", printable(&name)))
         })?;

@@ -126,6 +126,14 @@ async fn store_and_print(
     }
     let exit = output.print_ended_run(&run)?;
 
+    if std::env::var_os("SSDRIG_COORDINATOR").is_some_and(|address| !address.is_empty()) {
+        stderr::warn(format_args!(
+            "run {} is stored on this machine. While SSDRIG_COORDINATOR is set, a run's number and \
+             `latest` mean that coordinator's runs",
+            run.header.id
+        ));
+    }
+
     let Err(failure) = stored else { return Ok(exit) };
     if is_spool_durable {
         stderr::warn(format_args!(

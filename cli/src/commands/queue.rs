@@ -71,6 +71,11 @@ pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failur
              upgrade it, and add them with `ssdrig tag`"
         ));
     }
+    if !annotations.is_empty() && repeated {
+        stderr::line(format_args!(
+            "Run {run} keeps the tags and the note that it had. `ssdrig tag` changes them."
+        ));
+    }
     if read_only_left_out > 0 {
         stderr::line(format_args!(
             "The plan does more than read, so it leaves out {}.",

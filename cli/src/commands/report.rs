@@ -104,10 +104,17 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
             exit = Exit::RigFailed;
         }
     }
-    if args.fail_if_worse
-        && let Some(failure) = warn_of_regressions(&comparison.regressions())
-    {
-        exit = failure;
+    if args.fail_if_worse {
+        let mut regressions = comparison.regressions();
+        // A drive that a run has not been given is on no side, and so cannot be shown to be worse.
+        for selector in args.sides.iter().filter(|selector| selector.drive.is_none()) {
+            let results = &results[&ids[&selector.run]];
+            if results.rows.iter().any(|row| row.drive.is_none()) {
+                let id = results.run.header.id;
+                regressions.undecided.push(format!("not all the drives of run {id} have run"));
+            }
+        }
+        exit = warn_of_regressions(&regressions).unwrap_or(exit);
     }
     Ok(exit)
 }

@@ -53,7 +53,7 @@ pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) ->
 /// Returns the run that a URL names, by its number or as `latest`.
 pub(super) async fn find_run_id(viewer: &Viewer, name: &str) -> Result<RunId, Error> {
     let no_such_run = || Error::NotFound("There is no such run.".into());
-    if name != LATEST {
+    if !name.eq_ignore_ascii_case(LATEST) {
         return name.parse().map_err(|_| no_such_run());
     }
     let viewer = viewer.clone();

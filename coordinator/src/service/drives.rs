@@ -36,8 +36,8 @@ impl Viewer {
     }
 }
 
-/// The caller must run these to their end, even if its client leaves. Otherwise a change could be
-/// made and not audited.
+/// The caller must run these to their end, even if its client leaves. Otherwise the audit log
+/// would not say what came of a request.
 impl Operator {
     pub async fn label_drive(
         &self,
@@ -82,7 +82,8 @@ impl Operator {
 
 impl Caller {
     /// Passes `request` to the agent of `host`, and returns its answer. For a request that changes
-    /// something, `intent` says what, so that it can be audited even if no answer comes.
+    /// something, `intent` says what. It is audited first, so that the audit log has it even if no
+    /// answer comes, or the coordinator crashes.
     async fn call_agent(
         &self,
         host: &str,
@@ -90,6 +91,9 @@ impl Caller {
         intent: Option<String>,
     ) -> Result<Answer, Error> {
         let calls = &self.lab.coordinator()?.agent_calls;
+        if let Some(intent) = &intent {
+            self.audit(format!("asked to {intent}")).await?;
+        }
         let message = match calls.call(host, &self.name, request).await {
             Ok(answer) => return Ok(answer),
             Err(CallError::Busy) => {
@@ -109,8 +113,7 @@ impl Caller {
             Err(CallError::Unanswered) => {
                 let seconds = REPLY_TIMEOUT.as_secs();
                 let mut message = format!("{host} went offline, or did not answer in {seconds} s");
-                if let Some(intent) = intent {
-                    self.audit(format!("asked to {intent}, but got no answer")).await?;
+                if intent.is_some() {
                     message += "; it may still make the change, so check with `ssdrig drives`";
                 }
                 message

@@ -241,9 +241,10 @@ impl Submitter {
     /// passes it to [`Self::finish_import`].
     pub fn begin_import(&self, mut header: Header) -> Result<RunImport, Error> {
         header.annotations.check()?;
-        // A run with no submitter would belong to the user of the coordinator's home.
+        // A run with no submitter belongs to the user of the coordinator's home. Nobody else may
+        // store a run under another's name.
         if !self.is_home_user() {
-            header.queue_options.submitter.get_or_insert_with(|| self.name.clone());
+            header.queue_options.submitter = Some(self.name.clone());
         }
         Ok(self.lab.store.begin_import(header)?)
     }

@@ -163,11 +163,12 @@ impl RunImport {
     /// Fails unless `stored_run` has the same header as this import, and no drives in `part` yet.
     fn check_part_is_awaited(&self, stored_run: &Run, part: PartId) -> Result<()> {
         // The store may have given the run another number, and someone may have tagged it.
-        let own_header = Header {
-            id: stored_run.header.id,
-            annotations: stored_run.header.annotations.clone(),
-            ..self.empty_run.header.clone()
-        };
+        let mut own_header = self.empty_run.header.clone();
+        own_header.id = stored_run.header.id;
+        own_header.annotations = stored_run.header.annotations.clone();
+        // An agent of the first release drops these two from the header that it was given.
+        own_header.target.only_reads = stored_run.header.target.only_reads;
+        own_header.source.trace_assumptions = stored_run.header.source.trace_assumptions.clone();
         if stored_run.header != own_header
             || !stored_run.parts[part.index as usize].drives.is_empty()
         {

@@ -44,9 +44,13 @@ pub(super) fn translate(
     let uses_lfsr = options.take("random_generator", |name| Ok(name == "lfsr")).unwrap_or(false);
     let norandommap = options.take_flag("norandommap");
 
-    if let AccessOrder::Sequential { gap_bytes } = workload.order {
-        let share_per_pass = translate_gap(options, workload, gap_bytes, keys);
-        return Coverage { share_per_pass, zoned_bytes: None, visits_each_block_once: true };
+    match workload.order {
+        AccessOrder::Sequential { gap_bytes } => {
+            let share_per_pass = translate_gap(options, workload, gap_bytes, keys);
+            return Coverage { share_per_pass, zoned_bytes: None, visits_each_block_once: true };
+        }
+        AccessOrder::Random { every: 1 } => {}
+        AccessOrder::Random { every } => keys.push("random_every", every),
     }
 
     // A step aligns its addresses to its block size by default, so that alignment needs no `align`
@@ -72,7 +76,8 @@ pub(super) fn translate(
     // fio visits each block once in a pass if it keeps a map of the blocks that it has used, or if
     // its generator is an LFSR. A step does the same with `permutation`. That key needs a single
     // block size, and uniform addresses that are aligned to that size.
-    let is_uniform = align_bytes.is_none() && distribution.is_none() && !keys.has("random");
+    let is_all_random = !keys.has("random") && !keys.has("random_every");
+    let is_uniform = align_bytes.is_none() && distribution.is_none() && is_all_random;
     let visits_each_block_once = is_uniform && (!norandommap || uses_lfsr);
     if visits_each_block_once && workload.single_block_bytes.is_some() {
         keys.push("permutation", true);

@@ -11,7 +11,7 @@ use super::engines::Engine;
 use super::option_reader::{Directions, OptionReader};
 use super::step_keys::StepKeys;
 use super::values::{self, SizeOrPercent};
-use super::workload::{AccessOrder, JobWorkload, format_block_size};
+use super::workload::{JobWorkload, format_block_size};
 
 const MAX_WORKERS: u64 = 64;
 const MAX_STREAMS: u64 = 64;
@@ -43,7 +43,7 @@ impl JobCopies {
         let offset_increment = options.take_size_or_percent("offset_increment");
         let offset_align_bytes = options.take_size_pair("offset_align", Directions::Reads)[0];
 
-        let is_random = workload.order == AccessOrder::Random;
+        let is_random = workload.order.is_random();
         let can_be_workers = is_random && offset_increment.is_none();
         let max_stream_depth = MAX_QUEUE_DEPTH * if is_random { MAX_WORKERS } else { 1 };
         let max_numjobs = if can_be_workers { max_stream_depth } else { MAX_STREAMS };

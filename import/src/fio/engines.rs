@@ -57,8 +57,10 @@ fn parse_engine(name: &str) -> Result<Engine, Complaint> {
         }
         "io_uring_cmd" => Ok(Engine::Passthrough),
         "libblkio" | "libiscsi" | "nbd" | "rbd" => Ok(Engine::UserSpace),
-        // These two are often loaded as plugins, by their paths.
-        _ if name.contains("spdk") || name.contains("xnvme") => Ok(Engine::UserSpace),
+        // SPDK and xNVMe are often loaded by their paths. SPDK's older plugins are `fio_plugin`.
+        _ if name.contains("spdk") || name.contains("xnvme") || name.ends_with("fio_plugin") => {
+            Ok(Engine::UserSpace)
+        }
         "libzbc" => Err(Complaint::new("`libzbc` needs zones, which ssdrig does not support")),
         _ => Err(Complaint::new(format!("`{name}` does not send direct I/O to a drive"))),
     }

@@ -12,7 +12,6 @@ use super::option_reader::{Directions, OptionReader};
 use super::steady_state::SteadyState;
 use super::step_keys::StepKeys;
 use super::verifying::{Verification, Verify};
-use super::workload::AccessOrder;
 use super::{addresses, pacing, values, workload};
 
 /// The options that say what I/O to make up, which fio ignores when it replays a log.
@@ -21,8 +20,8 @@ const OPTIONS_UNUSED_IN_REPLAY: &str = "\
     random_distribution random_generator percentage_random";
 
 /// A later step cannot verify the writes of a step that has one of these keys.
-const KEYS_THAT_PREVENT_A_VERIFY_STEP: [&str; 6] =
-    ["align", "stride", "backwards", "random", "trim_first", "latency_target"];
+const KEYS_THAT_PREVENT_A_VERIFY_STEP: [&str; 7] =
+    ["align", "stride", "backwards", "random", "random_every", "trim_first", "latency_target"];
 
 /// One job, after its options have been translated.
 #[derive(Debug)]
@@ -42,6 +41,8 @@ pub(super) struct FioJob {
     pub wait_for: Option<String>,
     /// Whether the end of this job ends those that run beside it.
     pub has_exitall: bool,
+    /// The job's `prioclass` and `prio`. Each is 0 if it is not set.
+    pub priority: [u64; 2],
     pub work: Work,
     /// The options that do not change the workload, each as `NAME=VALUE`.
     pub ignored_options: Vec<String>,
@@ -61,7 +62,7 @@ pub(super) struct Work {
     pub is_sequential: bool,
     pub timing: Timing,
     pub steady_state: Option<SteadyState>,
-    /// The keys of each gate on the job's step, other than the step's name.
+    /// The keys of each gate on each of the job's streams, other than the stream's name.
     pub gates: Vec<StepKeys>,
     /// Whether a `flush` step must follow the job.
     pub flushes_after: bool,
@@ -87,6 +88,14 @@ impl FioJob {
         let has_stonewall = options.take_flag("stonewall") || section.starts_a_batch;
         let wait_for = options.take_exact("wait_for", |name| Ok(name.to_owned()));
         let has_exitall = options.take_flag("exitall");
+        let priority =
+            ["prioclass", "prio"].map(|name| options.take_nonzero_count(name).unwrap_or(0));
+        if priority != [0, 0] {
+            options.warn(
+                "The plan sends its I/O at the normal priority. The job's prio or prioclass would \
+                 matter only if another program used the drive too.",
+            );
+        }
 
         let engine = engines::translate(&mut options);
         let mut files = file_names(&options);
@@ -111,6 +120,7 @@ impl FioJob {
             has_stonewall,
             wait_for,
             has_exitall,
+            priority,
             work,
             ignored_options: remarks.ignored_options,
             warnings: remarks.warnings,
@@ -155,7 +165,7 @@ fn translate_workload(options: &mut OptionReader, engine: Engine) -> Work {
         streams.push(keys);
     }
 
-    let is_sequential = workload.order != AccessOrder::Random;
+    let is_sequential = !workload.order.is_random();
     let is_fill = is_sequential && directions == Directions::Writes && !timing.is_time_based;
     if is_fill && timing.runtime.is_some() {
         options.warn(

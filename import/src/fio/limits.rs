@@ -10,7 +10,7 @@ use super::addresses::Coverage;
 use super::option_reader::{Directions, OptionReader};
 use super::step_keys::StepKeys;
 use super::values::{self, SECOND, SizeOrPercent};
-use super::workload::{AccessOrder, JobWorkload};
+use super::workload::JobWorkload;
 
 /// When a job starts, and how long it may run.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -75,7 +75,7 @@ impl Sizes {
         coverage: Coverage,
         verifies: bool,
     ) -> Self {
-        let is_random = workload.order == AccessOrder::Random;
+        let is_random = workload.order.is_random();
         let size = options.take_size_or_percent("size");
         let filesize = options.take_size_or_percent("filesize");
         // `fill_device` only says to go on to the end of the device, as a step does anyway.

@@ -33,7 +33,7 @@ const TRANSLATED_OPTIONS: &str = "\
     steadystate_ramp_time buffer_compress_percentage buffer_pattern zero_buffers refill_buffers \
     sync fsync fdatasync end_fsync fsync_on_close verify do_verify verify_only verify_pattern \
     verify_backlog verify_backlog_batch read_iolog replay_no_stall continue_on_error ignore_error \
-    ioscheduler";
+    ioscheduler rate_process prio prioclass";
 
 /// Options that choose or prepare fio's files. They do not apply to a plan, which runs on whichever
 /// drive it is given.
@@ -107,7 +107,7 @@ const REFUSED_OPTIONS: [(&str, &str); 9] = [
         "needs an NVMe or SCSI command that ssdrig does not send",
     ),
     (
-        "prio prioclass priohint cmdprio cmdprio_class cmdprio_hint cmdprio_percentage \
+        "priohint cmdprio cmdprio_class cmdprio_hint cmdprio_percentage \
          cmdprio_bssplit cgroup cgroup_weight cgroup_nodelete flow",
         "gives some I/O priority over the rest, which a plan cannot do",
     ),
@@ -120,7 +120,7 @@ const REFUSED_OPTIONS: [(&str, &str); 9] = [
     ("bs_unaligned", "gives sizes that direct I/O cannot have"),
     ("client server remote-config", "runs fio on another machine; import the job file itself"),
     (
-        "bs_is_seq_rand rw_sequencer rate_process rate_ignore_thinktime thinktime_iotime \
+        "bs_is_seq_rand rw_sequencer rate_ignore_thinktime thinktime_iotime \
          thinkcycles dedupe_percentage dedupe_global verify_pattern_interval trim_percentage \
          trim_backlog trim_backlog_batch replay_scale replay_align \
          replay_time_scale replay_skip merge_blktrace_file merge_blktrace_scalars \
@@ -130,14 +130,13 @@ const REFUSED_OPTIONS: [(&str, &str); 9] = [
 ];
 
 /// A refused option is accepted at the value that turns it off, which is `0` or one of these.
-const NEUTRAL_VALUES: [(&str, &str); 11] = [
+const NEUTRAL_VALUES: [(&str, &str); 10] = [
     ("zonemode", "none"),
     ("dataplacement", "none"),
     ("write_hint", "none"),
     ("write_mode", "write"),
     ("sg_write_mode", "write"),
     ("num_range", "1"),
-    ("rate_process", "linear"),
     ("rw_sequencer", "sequential"),
     ("replay_scale", "1"),
     ("replay_time_scale", "100"),

@@ -20,6 +20,11 @@ pub(super) fn translate(
     keys: &mut StepKeys,
 ) {
     translate_rate(options, workload, copies.per_stream, keys);
+    let processes = [("linear", false), ("poisson", true)];
+    let is_poisson = options.take("rate_process", |text| values::parse_choice(text, &processes));
+    if is_poisson == Some(true) && (keys.has("rate") || keys.has("read_rate")) {
+        keys.push_string("arrivals", "poisson");
+    }
     translate_latency_target(options, timing, keys);
 
     let think_every =

@@ -53,7 +53,7 @@ impl PlanWriter {
             self.text += &format!("\n[[step]]\ndo = \"idle\"\n{keys}");
         }
 
-        // A job that has gates, or that needs a `verify` step, is the only stream of its group.
+        // A job that needs a `verify` step is the only stream of its group.
         let work = &group.jobs[0].work;
         if work.verify == Verify::InsteadOfWriting {
             self.write_step("step", group, "", |_, keys| verify_step_keys(keys));
@@ -63,8 +63,12 @@ impl PlanWriter {
             self.write_rounds(group, steady_state);
         } else {
             let names = self.write_step("step", group, "", |_, keys| keys.clone());
-            for keys in &work.gates {
-                self.gates += &format!("\n[[gate]]\nstep = {}\n{keys}", toml_string(&names[0]));
+            let work_of_streams =
+                group.jobs.iter().flat_map(|job| job.work.streams.iter().map(|_| &job.work));
+            for (name, work) in names.iter().zip(work_of_streams) {
+                for keys in &work.gates {
+                    self.gates += &format!("\n[[gate]]\nstep = {}\n{keys}", toml_string(name));
+                }
             }
         }
 

@@ -11,6 +11,7 @@ use super::values::{self, KbBase};
 
 const DEFAULT_BLOCK_BYTES: u64 = 4096;
 const DEFAULT_READ_PERCENT: u64 = 50;
+const MAX_RANDOM_EVERY: u64 = 1_000_000_000;
 
 /// Direct I/O needs every block size to be a multiple of this.
 const SECTOR_BYTES: u64 = 512;
@@ -29,10 +30,15 @@ const RW_VALUES: [(&str, Directions); 6] = [
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum AccessOrder {
     /// Each I/O starts this many bytes after the end of the one before it.
-    Sequential {
-        gap_bytes: i64,
-    },
-    Random,
+    Sequential { gap_bytes: i64 },
+    /// One I/O in `every` goes to a random address, and the others follow it.
+    Random { every: u64 },
+}
+
+impl AccessOrder {
+    pub fn is_random(self) -> bool {
+        matches!(self, Self::Random { .. })
+    }
 }
 
 /// The sizes of one kind of a job's I/O, in bytes.
@@ -64,7 +70,7 @@ pub(super) fn translate(options: &mut OptionReader, keys: &mut StepKeys) -> JobW
         .take("rw", |text| parse_rw(text, kb_base))
         .unwrap_or((AccessOrder::Sequential { gap_bytes: 0 }, Directions::Reads, false));
 
-    let order_word = if order == AccessOrder::Random { "random" } else { "sequential" };
+    let order_word = if order.is_random() { "random" } else { "sequential" };
     let direction_word = match directions {
         Directions::Reads => "read",
         Directions::Writes => "write",
@@ -114,8 +120,10 @@ fn parse_rw(text: &str, kb_base: KbBase) -> Result<(AccessOrder, Directions, boo
 
     let is_random = kind != word;
     let order = match modifier {
-        "" | "1" if is_random => AccessOrder::Random,
-        _ if is_random => return Err(values::no_equivalent(text)),
+        "" if is_random => AccessOrder::Random { every: 1 },
+        _ if is_random => {
+            AccessOrder::Random { every: values::parse_count_up_to(modifier, MAX_RANDOM_EVERY)? }
+        }
         "" => AccessOrder::Sequential { gap_bytes: 0 },
         _ => {
             let size = values::parse_size(modifier.trim_start_matches('-'), kb_base)?;

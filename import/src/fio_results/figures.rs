@@ -176,7 +176,7 @@ fn middle_of_bin(index: f64, bits: u64) -> f64 {
 }
 
 /// Returns `number` times `unit` as a whole number. `key` names it if it is out of range.
-fn whole(key: &str, number: Option<f64>, unit: u64) -> Result<Option<u64>, Complaint> {
+pub(super) fn whole(key: &str, number: Option<f64>, unit: u64) -> Result<Option<u64>, Complaint> {
     let Some(number) = number else { return Ok(None) };
     let product = (number * unit as f64).round();
     if !(0.0..=MAX_NUMBER).contains(&product) {

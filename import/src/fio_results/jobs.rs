@@ -11,7 +11,7 @@ use ssdrig_model::plan::StepKind;
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_model::units::Share;
 
-use super::figures;
+use super::figures::{self, whole};
 use super::load::{self, Load};
 use super::options::{JobOptions, cut};
 use super::schema::{JobEntry, Report};
@@ -52,6 +52,8 @@ struct JobKey<'a> {
     name: &'a str,
     group: i64,
     target: Target,
+    /// Different jobs may have the same name.
+    options: Vec<(String, String)>,
 }
 
 pub(super) fn from_report(
@@ -126,7 +128,12 @@ fn group_copies(report: &Report) -> CopiesByJob<'_> {
             let host = host.map(|host| cut(host, MAX_NAME_CHARS));
             Target::Drive { host, device: device_name(&options) }
         };
-        let key = JobKey { name: &entry.jobname, group: entry.groupid, target };
+        let key = JobKey {
+            name: &entry.jobname,
+            group: entry.groupid,
+            target,
+            options: options.to_pairs(),
+        };
         let copies = copies_by_job.entry(key).or_default();
         if is_total {
             // Each total includes the one before it.
@@ -212,13 +219,13 @@ fn measurement(
         file: file.to_owned(),
         version: report.version.as_ref().map(|version| cut(version, MAX_NAME_CHARS)),
         reported: report.unix_ms().map(|ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms)),
-        options: options.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+        options: options.to_pairs(),
         figures: directions.map(|ios| ios.as_ref().map(|(_, figures)| *figures)),
         mixed,
     };
     let latencies = directions.map(|ios| ios.clone().unwrap_or_default().0);
     Ok(Measurement {
-        elapsed: Duration::from_millis(elapsed_ms as u64),
+        elapsed: Duration::from_micros(whole("runtime", Some(elapsed_ms), 1000)?.unwrap_or(0)),
         tallies: latencies.map(|latencies| latencies.tally),
         histograms: latencies.map(|latencies| latencies.histogram.clone()),
         measures_trims: directions.trim.is_some()

@@ -82,6 +82,10 @@ impl GlobalOptions {
 }
 
 impl JobOptions {
+    pub fn to_pairs(&self) -> Vec<(String, String)> {
+        self.0.clone().into_iter().collect()
+    }
+
     /// Combines a job's `own` options with the `global` ones of its `host`.
     pub fn new(
         global: Option<&GlobalOptions>,

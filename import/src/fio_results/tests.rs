@@ -417,3 +417,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn different_jobs_with_one_name_keep_their_own_loads() {
+    let run = import(&[job("a", "bs=4k"), job("a", "rw=read bs=16k")]);
+    let labels = labels(&run);
+    assert!(labels[0].contains("4 KiB") && labels[1].contains("16 KiB"), "{labels:?}");
+    assert!(!labels.join(" ").contains("workers"), "{labels:?}");
+}
+
+#[test]
+fn an_impossible_runtime_is_refused() {
+    let job = with(job("a", ""), json!({"read": with(stats(), json!({"runtime": 1e30}))}));
+    assert!(refusal(&report(&[job]).to_string()).contains("`runtime` is 1e30"));
+}

@@ -28,7 +28,7 @@ pub(super) struct Table {
     pub header: Option<String>,
     /// The number of lines of title, before the header or the first row.
     pub title_lines: usize,
-    /// Whether only the number and the kinds of the columns point to this format.
+    /// Whether the columns point to this format, but their values are unlike the published files'.
     pub is_doubtful: bool,
 }
 
@@ -99,7 +99,18 @@ impl Table {
             let mut needed = (0..table.columns.len()).filter(|i| table.columns[*i].is_needed());
             if needed.all(|wanted| named.iter().filter(|i| **i == Some(wanted)).count() == 1) {
                 let columns = named.iter().map(|i| i.map_or(Column::Ignored, |i| table.columns[i]));
+                // Other traces have columns of the same names, in other units.
+                let mut below = head[index + 1..].iter().filter(|line| !table.is_empty_row(line));
+                let mut first_row = vec![""; table.columns.len()];
+                for (cell, position) in table.cells(below.next().unwrap_or(&"")).zip(&named) {
+                    if let Some(position) = position {
+                        first_row[*position] = cell;
+                    }
+                }
+                let is_doubtful =
+                    layout.op_code != OpCode::Scsi && !(layout.is_typical)(&first_row);
                 return Some(Self {
+                    is_doubtful,
                     columns: columns.collect(),
                     header: Some((*line).to_owned()),
                     title_lines: table.count_title_lines(&head[..index]),

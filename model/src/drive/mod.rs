@@ -13,6 +13,12 @@ pub use stripe::{StripeSet, StripeSetError};
 
 use crate::text::name_of;
 
+/// The label that holds the path of a drive that is not enrolled.
+pub const PATH_LABEL: &str = "path";
+
+/// The start of the identity of a temporary file, which is known by its folder.
+pub const FOLDER_IDENTITY_PREFIX: &str = "folder/";
+
 /// A description of something that a plan can run on: a block device, a file, a simulated drive or
 /// a striped volume. Holding a `Drive` gives no access to the drive.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -81,6 +87,20 @@ impl Drive {
     /// The drive's name across the lab: `host/name`.
     pub fn address(&self) -> String {
         format!("{}/{}", self.host, self.name)
+    }
+
+    /// Whether this is the file that `ssdrig bench` made in a folder.
+    pub fn is_temporary_file(&self) -> bool {
+        self.identity.starts_with(FOLDER_IDENTITY_PREFIX)
+    }
+
+    /// Returns the path that `ssdrig bench` was given, if the drive is not enrolled and so has no
+    /// name by which a command could find it.
+    pub fn benched_path(&self) -> Option<&str> {
+        if !self.is_temporary_file() && !self.is_read_only {
+            return None;
+        }
+        self.labels.get(PATH_LABEL).map(String::as_str)
     }
 
     /// Whether both describe the same drive, under the same name on the same host.

@@ -283,7 +283,7 @@ impl Measurement {
         Some(&self.fio.as_ref()?.mixed.as_ref()?.0)
     }
 
-    /// The I/Os that count towards a step's `rate` and `bytes`, which are all but its flushes.
+    /// All of a step's I/Os but its flushes.
     pub fn transfers_and_trims(&self) -> Tally {
         let mut all = self.tallies.transfers();
         all.add(&self.tallies.trim);

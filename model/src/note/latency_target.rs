@@ -37,6 +37,15 @@ impl Note {
         Self { invalidates, ..Self::caveat("latency-target-missed", text) }
     }
 
+    /// The measurement has only `ios` I/Os, and the percentile of its `target` needs `min_ios`.
+    pub fn too_few_ios_for_target(target: LatencyTarget, ios: u64, min_ios: u64) -> Self {
+        let text = format!(
+            "The target of {target} needs {min_ios} I/Os, and the step had {ios}. So the rate was \
+             judged by its slowest I/O. Lengthen the step, or lower latency_percentile."
+        );
+        Self::caveat("latency-target-undersampled", text)
+    }
+
     pub fn search_limited_by_rate() -> Self {
         Self::caveat(
             LIMIT_WAS_OURS,

@@ -28,9 +28,10 @@ impl Note {
     /// The step keeps `depth` TRIMs outstanding, which Linux does not pass on together.
     pub fn trims_serialised(depth: u32) -> Self {
         let text = format!(
-            "Linux sends a program's TRIMs to a drive one at a time, so the drive did not see a \
-             queue depth of {depth}, and each latency includes the wait for the TRIMs before it. \
-             Use a queue_depth of 1 and one worker for the latency of a TRIM alone."
+            "Since version 5.16, Linux sends a program's TRIMs to a drive one at a time. So the \
+             drive did not see them at a queue depth of {depth}, and a TRIM's latency includes its \
+             wait for those before it. Use a queue_depth of 1 and one worker for the latency of a \
+             TRIM alone."
         );
         Self::caveat("trims-serialised", text)
     }
@@ -43,6 +44,16 @@ impl Note {
             (share * 100.0).floor()
         );
         Self::caveat("rate-not-reached", text)
+    }
+
+    /// The step has both a rate, and a key that makes an I/O wait for others.
+    pub fn held_back() -> Self {
+        Self::caveat(
+            "held-back",
+            "The step's read_back, refill_at or trim_first makes I/Os wait after its rate has made \
+             them due. Latency counts from when an I/O was due, so it includes those waits, which \
+             are not the drive's. For the drive's own latency, remove the rate or that key.",
+        )
     }
 
     pub fn never_sent(count: u64) -> Self {

@@ -38,6 +38,15 @@ impl Note {
         Self::caveat("unflushed-lost", text)
     }
 
+    /// The writes of the step `left_out`, and of those before it, cannot be checked.
+    pub fn partly_verified(left_out: &str) -> Self {
+        let text = format!(
+            "Only the data that was written after `{left_out}` is checked, because that step's \
+             own writes cannot be verified. To check the whole span, fill it after that step."
+        );
+        Self::caveat("partly-verified", text)
+    }
+
     pub fn nothing_verified() -> Self {
         Self::invalid(
             "nothing-verified",

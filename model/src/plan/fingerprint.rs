@@ -151,6 +151,7 @@ impl SettingsHasher {
     fn options(&mut self, options: &IoOptions) {
         let IoOptions {
             rate,
+            has_poisson_arrivals,
             warmup,
             align_bytes,
             distribution,
@@ -206,6 +207,7 @@ impl SettingsHasher {
             self.share("trims", *trims);
         }
         self.flag("sync", *syncs_writes);
+        self.flag("poisson_arrivals", *has_poisson_arrivals);
         if let Some(target) = latency_target {
             self.number("latency_target_ns", target.latency.as_nanos() as u64);
             self.share("latency_percentile", target.percentile);
@@ -223,6 +225,7 @@ impl SettingsHasher {
             trims_first,
             read_back,
             random_shares,
+            random_every,
             stride_bytes,
             is_backwards,
             carries_on,
@@ -239,6 +242,7 @@ impl SettingsHasher {
         for share in random_shares.into_iter().flatten() {
             self.share("random", share);
         }
+        self.optional("random_every", random_every.map(u64::from));
         self.optional("stride_bytes", stride_bytes.map(u64::from));
         self.flag("backwards", is_backwards);
         self.flag("carry_on", carries_on);

@@ -11,6 +11,8 @@ use crate::units::{self, Decimal, Rate, Share};
 pub struct IoOptions {
     /// The rate limit for all of the step's workers together.
     pub rate: Option<Rate>,
+    /// Whether the gaps between the I/Os' due times are random, with the mean that the rate gives.
+    pub has_poisson_arrivals: bool,
     /// The time for which the step runs before it starts to measure, like fio's `ramp_time`.
     pub warmup: Option<Duration>,
     /// Addresses are multiples of this, like fio's `blockalign`. The default is the block size.
@@ -87,6 +89,7 @@ impl Default for IoOptions {
     fn default() -> Self {
         Self {
             rate: None,
+            has_poisson_arrivals: false,
             warmup: None,
             align_bytes: None,
             distribution: RandomDistribution::Uniform,
@@ -105,6 +108,14 @@ impl Default for IoOptions {
 }
 
 impl IoOptions {
+    /// Returns the time from the step's start until it begins to measure, if there is any.
+    pub fn unmeasured_time(&self) -> Option<Duration> {
+        match (self.order.start_delay, self.warmup) {
+            (Some(delay), Some(warmup)) => Some(delay + warmup),
+            (delay, warmup) => delay.or(warmup),
+        }
+    }
+
     /// Returns the share of the I/Os that are of one `kind`, in a step with this share of `reads`.
     pub fn share_of(&self, kind: IoKind, reads: Share) -> Share {
         match kind {
@@ -166,6 +177,9 @@ impl fmt::Display for IoOptions {
         }
         if let Some(rate) = self.rate {
             write!(f, ", at {rate}")?;
+        }
+        if self.has_poisson_arrivals {
+            f.write_str(", with Poisson arrivals")?;
         }
         if let Some(align_bytes) = self.align_bytes {
             write!(f, ", aligned to {}", units::format_size(align_bytes.into()))?;

@@ -27,6 +27,8 @@ pub struct IoOrder {
     /// The shares of the reads, and of the other I/Os, that go to a random address. Each of the
     /// rest starts where the last I/O of its kind ended.
     pub random_shares: Option<[Share; 2]>,
+    /// Only one I/O in this many goes to a random address, and the rest follow on in the same way.
+    pub random_every: Option<u32>,
     /// The distance between the starts of a sequential step's I/Os, if it is not their size.
     pub stride_bytes: Option<u32>,
     /// Whether a sequential step goes from the end of its span to the start.
@@ -39,6 +41,11 @@ impl IoOrder {
     /// Whether a sequential step does anything other than go block by block from its span's start.
     pub fn is_irregular_sequence(&self) -> bool {
         self.stride_bytes.is_some() || self.is_backwards || self.carries_on
+    }
+
+    /// Whether some of a random step's I/Os start where an earlier one ended.
+    pub fn is_partly_sequential(&self) -> bool {
+        self.random_shares.is_some() || self.random_every.is_some()
     }
 
     /// Whether the step means its queue to be less than full for some of the time.
@@ -70,6 +77,9 @@ impl fmt::Display for IoOrder {
             Some([reads, writes]) => {
                 write!(f, ", {reads} of reads and {writes} of writes at random")?;
             }
+        }
+        if let Some(ios) = self.random_every {
+            write!(f, ", one in {ios} at random")?;
         }
         if let Some(bytes) = self.stride_bytes {
             write!(f, ", in strides of {}", units::format_size(bytes.into()))?;

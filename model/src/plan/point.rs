@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::units;
+
 /// The matrix key that sweeps how many of a run's drives run a step.
 pub const BAYS_KEY: &str = "bays";
 
@@ -18,6 +20,20 @@ pub struct Coordinate {
     /// The value as a number, if it is a plain count such as a number of drives, a queue depth or a
     /// block size in bytes.
     pub number: Option<u32>,
+}
+
+impl Coordinate {
+    pub fn text(key: &str, value: impl ToString) -> Self {
+        Self { key: key.to_owned(), text: value.to_string(), number: None }
+    }
+
+    pub fn count(key: &str, count: u32) -> Self {
+        Self { number: Some(count), ..Self::text(key, count) }
+    }
+
+    pub fn block_size(bytes: u32) -> Self {
+        Self { number: Some(bytes), ..Self::text("block_size", units::format_size(bytes.into())) }
+    }
 }
 
 impl Point {

@@ -1,7 +1,7 @@
 //! The few settings that describe a simple load, whichever tool sent it.
 
 use super::{Access, Coordinate, Point, RandomDistribution, Step, StepAction, StepKind};
-use crate::units::{self, Share};
+use crate::units::Share;
 
 /// A load of one block size, spread evenly over its span and sent as fast as the drive takes it,
 /// with nothing else running on the drive.
@@ -58,20 +58,6 @@ impl Workload {
     }
 }
 
-impl Coordinate {
-    pub fn text(key: &str, value: impl ToString) -> Self {
-        Self { key: key.to_owned(), text: value.to_string(), number: None }
-    }
-
-    pub fn count(key: &str, count: u32) -> Self {
-        Self { number: Some(count), ..Self::text(key, count) }
-    }
-
-    pub fn block_size(bytes: u32) -> Self {
-        Self { number: Some(bytes), ..Self::text("block_size", units::format_size(bytes.into())) }
-    }
-}
-
 impl Step {
     /// Returns the step's workload, unless it takes more than a [`Workload`] to describe the load.
     pub fn workload(&self) -> Option<Workload> {
@@ -90,7 +76,7 @@ impl Step {
             && !options.order.lets_queue_drain()
             && options.order.stride_bytes.is_none()
             && !options.order.is_backwards
-            && options.order.random_shares.is_none()
+            && !options.order.is_partly_sequential()
             && options.order.read_back.is_none()
             && (options.trims == Share::NONE || self.kind.is_trim_workload());
         if !is_simple {

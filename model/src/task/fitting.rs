@@ -158,7 +158,7 @@ fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task,
 
     let (load, mut notes) = Load::fit(transfer, drive)?;
     let depth = load.queue_depth * load.options.workers;
-    if load.only_trims() && depth > 1 && drive.medium != Medium::Simulated {
+    if load.options.trims != Share::NONE && depth > 1 && drive.medium != Medium::Simulated {
         notes.push(Note::trims_serialised(depth));
     }
     let mut task = Task { notes, ..Task::new(TaskAction::Transfer(load)) };

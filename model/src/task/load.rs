@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::drive::Drive;
 use crate::event::{Halt, Outcome};
+use crate::measurement::Measurement;
 use crate::note::Note;
 use crate::plan::{
     Access, BlockSizes, HotZone, IoKind, IoOptions, RandomDistribution, Region, Transfer,
@@ -43,7 +44,39 @@ pub struct Load {
     pub options: IoOptions,
 }
 
+/// An amount of I/O, in both of the units that a rate limit can have.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct IoAmount {
+    pub ios: u64,
+    pub bytes: u64,
+}
+
 impl Load {
+    /// Returns the I/Os in `measurement` that count towards the load's `rate` and `bytes`. That
+    /// leaves out the flushes, the TRIMs of `trim_first` and the reads of `read_back`.
+    pub fn own_ios(&self, measurement: &Measurement) -> IoAmount {
+        let tallies = &measurement.tallies;
+        let all = measurement.transfers_and_trims();
+        let mut own = IoAmount { ios: all.ios, bytes: all.bytes };
+
+        // Each write has one TRIM of its own size before it.
+        if self.options.order.trims_first {
+            own.ios -= tallies.write.ios.min(tallies.trim.ios);
+            own.bytes -= tallies.write.bytes.min(tallies.trim.bytes);
+        }
+        if self.options.order.read_back.is_some()
+            && let Some(verification) = &measurement.verification
+            && tallies.read.bytes > 0
+        {
+            // Only the size of the read-backs is recorded, so their number is estimated from that.
+            let bytes = verification.checked_bytes().min(tallies.read.bytes);
+            let share = bytes as f64 / tallies.read.bytes as f64;
+            own.ios -= (tallies.read.ios as f64 * share) as u64;
+            own.bytes -= bytes;
+        }
+        own
+    }
+
     /// Resolves the addresses of `transfer` for `drive`, and returns any notes (warnings) about how
     /// they were resolved. The caller has checked that the block sizes and the alignment are whole
     /// sectors of the drive.

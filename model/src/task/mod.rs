@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use any_drive::check_on_any_drive;
 pub use cost::{CostEstimate, PlanCost, TypicalSpeed};
 pub use fitting::{fit, fit_stripe_set};
-pub use load::Load;
+pub use load::{IoAmount, Load};
 pub use purge::{Purge, replace_refused_erase};
 pub use replay::TraceAddressMapper;
 

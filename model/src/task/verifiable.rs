@@ -6,7 +6,9 @@
 //! that erases the drive) to the next.
 
 use super::{Load, Task};
-use crate::plan::{Access, Step, WriteData};
+use crate::note::Note;
+use crate::plan::{Access, RandomDistribution, Step, WriteData};
+use crate::units::Share;
 
 /// Why the step that has this index cannot run.
 pub(super) struct Unverifiable {
@@ -29,8 +31,9 @@ impl Load {
             "the writes of a stream, a trace or a mix of block sizes cannot be verified"
         } else if self.trims() || options.latency_target.is_some() {
             "a step that has TRIMs or a latency_target cannot be verified"
-        } else if order.random_shares.is_some() || order.is_irregular_sequence() {
-            "a step that has `random`, `stride`, `backwards` or `carry_on` cannot be verified"
+        } else if order.is_partly_sequential() || order.is_irregular_sequence() {
+            "a step that has `random`, `random_every`, `stride`, `backwards` or `carry_on` cannot \
+             be verified"
         } else if self.stride_bytes() < self.block_bytes.into() {
             return Some(
                 "its writes are verified, which needs an `align` of at least its block size".into(),
@@ -54,7 +57,7 @@ impl Load {
     fn has_overlapping_workers(&self) -> bool {
         let options = &self.options;
         let has_own_blocks = options.varied_sizes.is_none()
-            && options.order.random_shares.is_none()
+            && !options.order.is_partly_sequential()
             && self.stride_bytes() >= self.block_bytes.into();
         options.workers > 1 && self.access == Access::Random && !has_own_blocks
     }
@@ -67,6 +70,14 @@ impl Load {
     fn covers(&self, other: &Self) -> bool {
         self.range.start <= other.range.start
             && other.range.end < self.range.end + u64::from(self.block_bytes)
+    }
+
+    /// Whether the load is sure to write every block of its span.
+    fn writes_whole_span(&self) -> bool {
+        let visits_every_block = self.writes_in_order()
+            || (self.reads == Share::NONE
+                && self.options.distribution == RandomDistribution::Permutation);
+        visits_every_block && self.duration.is_none() && self.bytes >= Some(self.span_bytes())
     }
 }
 
@@ -82,24 +93,35 @@ pub(super) fn mark_tasks_for_ledger(
             chain_start = index;
         }
         if tasks[index].load().is_some_and(|load| load.options.verifies) {
-            let first = first_task_to_record(steps, &tasks[..=index], chain_start)?;
-            for task in &mut tasks[first..=index] {
+            let recording = plan_recording(steps, &tasks[..=index], chain_start)?;
+            for task in &mut tasks[recording.first_index..=index] {
                 task.needs_ledger = true;
+            }
+            if let Some(left_out) = recording.left_out_index {
+                tasks[index].notes.push(Note::partly_verified(&steps[left_out].name));
             }
         }
     }
     Ok(())
 }
 
-/// Returns the index from which the ledger must record, for the last of `tasks` to verify.
-fn first_task_to_record(
+/// The tasks that the ledger must record, for one task to verify.
+struct Recording {
+    first_index: usize,
+    /// The last task whose writes cannot be checked, if some of them may still be on the drive.
+    left_out_index: Option<usize>,
+}
+
+/// Works out what the ledger must record, for the last of `tasks` to verify.
+fn plan_recording(
     steps: &[Step],
     tasks: &[Task],
     chain_start: usize,
-) -> Result<usize, Unverifiable> {
+) -> Result<Recording, Unverifiable> {
     let verified = tasks[tasks.len() - 1].load().expect("a task that verifies has a load");
     let mut is_written = false;
     let mut is_covered = false;
+    let mut is_rewritten = false;
     let mut has_replay = false;
     for index in (chain_start..tasks.len()).rev() {
         let Some(load) = tasks[index].load() else { continue };
@@ -107,20 +129,27 @@ fn first_task_to_record(
         // Whether a trace writes is not known until the test machine has read it.
         let is_replay = load.options.replay.is_some();
 
+        // Nothing that came before a step which rewrites all of the verified span matters.
+        if is_rewritten && (obstacle.is_some() || is_replay) {
+            return Ok(Recording { first_index: index + 1, left_out_index: None });
+        }
         // If a later step has written to the very span that is verified, the check is of that
         // step's writes, and can do without whatever came before.
-        if is_covered && (obstacle.is_some() || is_replay) {
-            return Ok(index + 1);
+        if is_covered && obstacle.is_some() {
+            return Ok(Recording { first_index: index + 1, left_out_index: Some(index) });
         }
         if let Some(reason) = obstacle {
             return Err(Unverifiable { step_index: index, reason });
         }
         has_replay |= is_replay;
         is_written |= load.writes() && load.overlaps(verified);
-        is_covered |= load.writes() && load.covers(verified) && !has_replay;
+        if load.writes() && load.covers(verified) && !has_replay {
+            is_covered = true;
+            is_rewritten |= load.writes_whole_span();
+        }
     }
     if is_written {
-        return Ok(chain_start);
+        return Ok(Recording { first_index: chain_start, left_out_index: None });
     }
 
     let reason = if has_replay {

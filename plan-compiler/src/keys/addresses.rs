@@ -7,6 +7,7 @@ use ssdrig_model::units::{self, Decimal, Extent, Share};
 use super::{Key, ValueType, has_addresses, is_random, is_sequential, read_flag};
 use crate::values::{self, NormalValue};
 
+const MAX_RANDOM_EVERY: u32 = 1_000_000_000;
 const MAX_ZIPF_EXPONENT: f64 = 100.0;
 
 pub(super) static KEYS: &[Key] = &[
@@ -141,6 +142,17 @@ pub(super) static KEYS: &[Key] = &[
             let text =
                 if reads == writes { reads.to_string() } else { format!("{reads}+{writes}") };
             Ok(NormalValue::Text(text))
+        },
+    },
+    Key {
+        name: "random_every",
+        about: "Only one I/O in this many goes to a random address. Each of the rest follows the one before it",
+        value_type: ValueType::Integer { min: 1 },
+        applies_to: is_random,
+        read: |draft, node| {
+            let ios = node.integer(1..=MAX_RANDOM_EVERY)?;
+            draft.options.order.random_every = if ios == 1 { None } else { Some(ios) };
+            Ok(NormalValue::Number(ios))
         },
     },
     Key {

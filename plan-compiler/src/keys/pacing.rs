@@ -33,6 +33,17 @@ pub(super) static KEYS: &[Key] = &[
         read: |draft, node| read_rate(&mut draft.write_rate, node),
     },
     Key {
+        name: "arrivals",
+        about: "Under a rate, whether the I/Os are due at even intervals, or at random as from many independent clients",
+        value_type: ValueType::OneOf(&["even", "poisson"]),
+        applies_to: StepKind::is_workload,
+        read: |draft, node| {
+            let words = [("even", false), ("poisson", true)];
+            draft.options.has_poisson_arrivals = node.choice("arrivals", &words)?;
+            Ok(NormalValue::text(node.text()?.to_lowercase()))
+        },
+    },
+    Key {
         name: "latency_target",
         about: "Search for the highest rate that meets this latency, such as \"1ms\", and measure at that rate",
         value_type: ValueType::Text,

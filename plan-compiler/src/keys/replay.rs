@@ -30,7 +30,7 @@ pub(super) static KEYS: &[Key] = &[
     },
     Key {
         name: "address_unit",
-        about: "What the trace's offsets count: \"bytes\", \"sectors\", or blocks of a given size",
+        about: "What the trace's offsets count, and its lengths if they have the same unit: \"bytes\", \"sectors\", or blocks of a given size",
         value_type: ValueType::Text,
         applies_to: |kind| kind == StepKind::Replay,
         read: |draft, node| {

@@ -56,9 +56,15 @@ pub(super) fn warnings<'a>(
     }
 
     if !sides.iter().all(has_repeats) {
-        let warning = "Without repeats there is no confidence interval, and a difference may be \
-                       chance. Run the plan with --repeat 3.";
-        warnings.insert(warning.to_owned());
+        let advice = if sides.iter().all(|side| side.drive.is_imported() || has_repeats(side)) {
+            "Run fio three times, and import the three files together"
+        } else {
+            "Run the plan with --repeat 3"
+        };
+        warnings.insert(format!(
+            "Without repeats there is no confidence interval, and a difference may be chance. \
+             {advice}."
+        ));
     }
     warnings.into_iter().collect()
 }

@@ -31,7 +31,7 @@ pub(super) fn build(report: &ComparisonReport) -> Document {
         introduction.push(line);
     }
     introduction.extend(imported::match_sentences(sides));
-    for comparison in report.0.iter().filter(|comparison| comparison.steps.is_empty()) {
+    for comparison in report.comparisons.iter().filter(|comparison| comparison.steps.is_empty()) {
         introduction.push(format!(
             "No step measured {}. Choose another figure with --metric.",
             comparison.metric
@@ -41,8 +41,11 @@ pub(super) fn build(report: &ComparisonReport) -> Document {
     let warnings =
         report.warnings().into_iter().map(|text| Warning { label: "Warning", text: text.clone() });
     let mut footnotes = Footnotes::default();
-    let sections =
-        report.0.iter().map(|comparison| figures_section(comparison, &mut footnotes)).collect();
+    let sections = report
+        .comparisons
+        .iter()
+        .map(|comparison| figures_section(comparison, &mut footnotes))
+        .collect();
     Document {
         title: report.title(),
         introduction,

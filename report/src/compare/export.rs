@@ -57,9 +57,9 @@ pub(super) fn to_json(report: &ComparisonReport) -> Value {
 
     json!({
         "schema": SCHEMA_VERSION,
-        "metric": report.0[0].metric.name(),
-        "metrics": report.0.iter().map(|comparison| comparison.metric.name()).collect::<Value>(),
-        "direction": report.0[0].metric.direction_name(),
+        "metric": report.comparisons[0].metric.name(),
+        "metrics": report.comparisons.iter().map(|comparison| comparison.metric.name()).collect::<Value>(),
+        "direction": report.comparisons[0].metric.direction_name(),
         "sides": sides,
         "warnings": report.warnings(),
         "lines": lines,
@@ -71,7 +71,7 @@ fn metrics_and_steps<'a, 'b>(
     report: &'b ComparisonReport<'a>,
 ) -> impl Iterator<Item = (&'b Comparison<'a>, StepKey<'a>)> {
     report
-        .0
+        .comparisons
         .iter()
         .flat_map(|comparison| comparison.steps.iter().map(move |step| (comparison, *step)))
 }
@@ -162,7 +162,7 @@ pub(super) fn junit_suite(report: &ComparisonReport, side_index: usize) -> TestS
     let mut cases = Vec::new();
     for (comparison, step) in metrics_and_steps(report) {
         let mut case = step_case(comparison, side_index, step);
-        if report.0.len() > 1 {
+        if report.comparisons.len() > 1 {
             case.name += &format!(" ({})", comparison.metric);
         }
         cases.push(case);
@@ -178,7 +178,8 @@ pub(super) fn junit_suite(report: &ComparisonReport, side_index: usize) -> TestS
         cases.push(TestCase::new("conditions", result, warnings));
     }
 
-    let name = display::mark_origin(&report.0[0].letter_and_model(side_index), Some(side.drive));
+    let name =
+        display::mark_origin(&report.comparisons[0].letter_and_model(side_index), Some(side.drive));
     TestSuite { name, cases }
 }
 

@@ -42,7 +42,12 @@ const MIN_PRINTED_INTERVAL_PERCENT: f64 = 0.1;
 
 /// The report that compares some sides by one or more metrics.
 #[derive(Debug)]
-pub struct ComparisonReport<'a>(Vec<Comparison<'a>>);
+pub struct ComparisonReport<'a> {
+    /// There is one for each metric.
+    comparisons: Vec<Comparison<'a>>,
+    /// The steps that were asked for, including those that have none of the metrics.
+    steps: IndexSet<StepKey<'a>>,
+}
 
 /// One metric of several sides, step by step.
 #[derive(Debug)]
@@ -150,21 +155,23 @@ impl<'a> ComparisonReport<'a> {
         if !step_names.is_empty() {
             steps.retain(|step| step_names.iter().any(|name| has_name(step, name)));
         }
-        Ok(Self(metrics.iter().map(|metric| Comparison::new(sides, *metric, &steps)).collect()))
+        let comparisons =
+            metrics.iter().map(|metric| Comparison::new(sides, *metric, &steps)).collect();
+        Ok(Self { comparisons, steps })
     }
 
     pub fn regressions(&self) -> Regressions {
-        Regressions::find(&self.0)
+        Regressions::find(&self.comparisons, &self.steps)
     }
 
     fn sides(&self) -> &'a [ComparisonSide<'a>] {
-        self.0[0].sides
+        self.comparisons[0].sides
     }
 
     /// Returns the warnings of all the metrics, each only once.
     fn warnings(&self) -> Vec<&String> {
         let warnings: IndexSet<_> =
-            self.0.iter().flat_map(|comparison| &comparison.warnings).collect();
+            self.comparisons.iter().flat_map(|comparison| &comparison.warnings).collect();
         warnings.into_iter().collect()
     }
 }
@@ -260,7 +267,7 @@ impl Reportable for ComparisonReport<'_> {
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let mut charts: Vec<Chart> = self.0.iter().flat_map(Comparison::charts).collect();
+        let mut charts: Vec<Chart> = self.comparisons.iter().flat_map(Comparison::charts).collect();
         let warnings = self.warnings();
         if !warnings.is_empty() {
             let warnings = counted(warnings.len(), "warning");

@@ -3,10 +3,12 @@
 //! A CI job must not pass because a figure was missing. So whatever could hide a regression is
 //! listed as undecided.
 
+use indexmap::IndexSet;
 use ssdrig_model::event::StepStatus;
+use ssdrig_model::metric::Metric;
 use ssdrig_model::plan::StepKind;
 
-use super::{Comparison, ComparisonSide, side_letter};
+use super::{Comparison, ComparisonSide, Difference, side_letter};
 use crate::step::StepKey;
 
 /// What keeps a comparison from passing. Each entry is a sentence without its full stop.
@@ -19,13 +21,14 @@ pub struct Regressions {
 }
 
 impl Regressions {
-    /// Checks `comparisons`, which all have the same sides.
-    pub(super) fn find(comparisons: &[Comparison]) -> Self {
+    /// Checks `comparisons`, which all have the same sides. `steps` are those that the user wants
+    /// compared, whether or not they have been measured.
+    pub(super) fn find<'a>(comparisons: &[Comparison<'a>], steps: &IndexSet<StepKey<'a>>) -> Self {
         let mut regressions = Self::default();
         let sides = comparisons[0].sides;
         for (side_index, side) in sides.iter().enumerate() {
             let letter = side_letter(side_index);
-            if let Some(step) = first_unfinished_step(side) {
+            if let Some(step) = first_unfinished_step(side, steps) {
                 regressions.undecided.push(format!("{letter} has not completed `{step}`"));
             }
             if !side.is_comparable_with(&sides[0]) {
@@ -68,10 +71,26 @@ impl Regressions {
             self.undecided.push(format!("{subject} cannot be compared with A's: {reason}"));
             return;
         };
+        self.judge(&subject, difference, metric);
+
+        // A step's flushes are timed apart from its reads and writes.
+        let flush_on =
+            |index: usize| comparison.sides[index].results_by_step[&step].flush_estimate(metric);
+        if let (Some(on_first), Some(on_side)) = (flush_on(0), flush_on(side_index))
+            && on_first.mean > 0.0
+        {
+            self.judge(
+                &format!("{subject}, for its flushes,"),
+                Difference::new(on_side, on_first),
+                metric,
+            );
+        }
+    }
+
+    fn judge(&mut self, subject: &str, difference: Difference, metric: Metric) {
         if !difference.is_worse(metric) || difference.is_negligible() {
             return;
         }
-
         match difference.is_detectable {
             Some(true) => self.detected.push(format!("{subject} is {difference} against A")),
             Some(false) => {}
@@ -82,9 +101,14 @@ impl Regressions {
     }
 }
 
-/// Returns the title of the first step that failed on `side`, was cut short or is still to run.
-fn first_unfinished_step(side: &ComparisonSide) -> Option<String> {
-    let mut rows = side.results_by_step.values().flat_map(|series| &series.0);
+/// Returns the title of the first of `steps` that failed on `side`, was cut short or is still to
+/// run.
+fn first_unfinished_step<'a>(
+    side: &ComparisonSide<'a>,
+    steps: &IndexSet<StepKey<'a>>,
+) -> Option<String> {
+    let mut rows =
+        steps.iter().filter_map(|step| side.results_by_step.get(step)).flat_map(|series| &series.0);
     let row = rows.find(|row| !matches!(row.status, StepStatus::Done | StepStatus::Skipped))?;
     Some(row.step.title())
 }

@@ -30,7 +30,7 @@ enum Layout {
 }
 
 /// Renders a report, without its appendix. `width` is the terminal's, in characters.
-pub(super) fn render(document: &Document, width: Option<usize>) -> String {
+pub(crate) fn render(document: &Document, width: Option<usize>) -> String {
     let width = width.unwrap_or(UNKNOWN_WIDTH);
 
     let mut blocks = vec![render_heading(document, width)];

@@ -1,11 +1,11 @@
 //! The table of a `grid` report, which has a line for each test, with its reads and its writes side
-//! by side. A *test* is an access pattern, such as random, at one matrix point.
+//! by side. A *test* is an access pattern, such as random, with one block size and depth.
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use ssdrig_model::doubt::Doubts;
 use ssdrig_model::metric::{Direction, Metric};
-use ssdrig_model::plan::{Access, Report, StepKind, StepOutline};
+use ssdrig_model::plan::{Access, Point, Report, StepKind, StepOutline};
 use ssdrig_model::results::{Results, Row, Series};
 
 use super::{ReportLine, ReportTable, line_json};
@@ -29,7 +29,8 @@ struct TestKey<'a> {
     bay: u32,
     drive_name: Option<&'a str>,
     pattern: &'a str,
-    point: PointKey,
+    /// The block size, queue depth and so on, which are not always part of the point.
+    settings: PointKey,
     stream: Option<&'a str>,
 }
 
@@ -136,7 +137,7 @@ fn grid_lines<'a>(report: &Report, results: &'a Results) -> Vec<GridLine<'a>> {
             bay: row.id.bay,
             drive_name: row.drive.map(|drive| drive.name.as_str()),
             pattern: access_pattern(row.step),
-            point: PointKey::new(&row.step.point.without("do")),
+            settings: PointKey::new(&settings(row.step)),
             stream: row.step.position.stream.as_deref(),
         };
         let lines = lines_by_test.entry(key).or_default();
@@ -156,13 +157,27 @@ fn grid_lines<'a>(report: &Report, results: &'a Results) -> Vec<GridLine<'a>> {
     lines_by_test.into_values().flatten().collect()
 }
 
-/// Returns "sequential" or "random", or for any other step its kind.
+/// Returns "sequential" or "random" for a step that has one kind of I/O, and otherwise its kind.
 fn access_pattern(step: &StepOutline) -> &str {
-    match step.kind().and_then(StepKind::access) {
+    let kind = step.kind().filter(|kind| kind.fixed_read_share().is_some());
+    match kind.and_then(StepKind::access) {
         Some(Access::Sequential) => "sequential",
         Some(Access::Random) => "random",
         _ => &step.kind_name,
     }
+}
+
+/// Returns the settings that tell `step` from other tests: its swept values, and those of its load.
+fn settings(step: &StepOutline) -> Point {
+    let mut settings = step.point.without("do");
+    let load = step.workload.as_ref().map(|workload| workload.point()).unwrap_or_default();
+    for coordinate in load.0 {
+        let is_one_worker = coordinate.key == "workers" && coordinate.number == Some(1);
+        if !is_one_worker && !settings.has(&coordinate.key) {
+            settings.0.push(coordinate);
+        }
+    }
+    settings
 }
 
 impl<'a> GridLine<'a> {
@@ -170,11 +185,11 @@ impl<'a> GridLine<'a> {
         self.series.iter().flatten()
     }
 
-    /// Describes the test, as in "4 KiB random, QD 32". That gives only the swept settings, so the
+    /// Describes the test, as in "4 KiB random, QD 32". That does not give every setting, so the
     /// names that the plan gave to the steps come first.
     fn label(&self) -> String {
         let step = self.row.step;
-        let mut label = step::with_block_size(access_pattern(step), &step.point.without("do"));
+        let mut label = step::with_block_size(access_pattern(step), &settings(step));
         if let Some(stream) = &step.position.stream {
             label += &format!(", stream {stream}");
         }

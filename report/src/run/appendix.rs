@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::run::Run;
+use ssdrig_model::units::format_size;
 use ssdrig_model::units::rough_size;
 
 use crate::display;
@@ -119,10 +120,15 @@ pub(super) fn code_blocks(run: &Run) -> Vec<CodeBlock> {
     ]
 }
 
-/// Returns the `ssdrig run` command that has the run's drives, seed and changes.
+/// Returns the `ssdrig run` or `ssdrig bench` command that has the run's drives, seed and changes.
 fn local_run_command(run: &Run) -> String {
     let source = &run.header.source;
-    let mut command = String::from("ssdrig run plan.toml");
+    let mut command = match run.drives().find_map(Drive::benched_path) {
+        Some(path) => {
+            format!("ssdrig bench {} --plan plan.toml", shlex::try_quote(path).unwrap_or_default())
+        }
+        None => "ssdrig run plan.toml".to_owned(),
+    };
     let mut add_flag = |flag: &str, value: &str| {
         command += &format!(" {flag} {}", shlex::try_quote(value).unwrap_or_default());
     };
@@ -134,6 +140,10 @@ fn local_run_command(run: &Run) -> String {
     for drive in drives {
         match sim_argument(drive) {
             Some(model) => add_flag("--sim", model),
+            None if drive.is_temporary_file() => {
+                add_flag("--size", &format_size(drive.capacity_bytes))
+            }
+            None if drive.benched_path().is_some() => {}
             None => add_flag("--drive", &drive.name),
         }
     }

@@ -15,6 +15,8 @@ mod totals;
 
 use std::io::{self, Write};
 
+use ssdrig_model::event::Outcome;
+use ssdrig_model::plan::ReportKind;
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 
@@ -22,7 +24,7 @@ pub use self::samples::SampleStream;
 use crate::chart::Chart;
 use crate::document::{Document, Finding, Section, Warning};
 use crate::footnotes::Footnotes;
-use crate::format::{CsvWriter, Reportable, TestSuite};
+use crate::format::{CsvWriter, Reportable, TestSuite, terminal};
 use crate::status::{Badge, RunStatus};
 use crate::{display, health, report_table};
 
@@ -32,26 +34,13 @@ impl Reportable for Results<'_> {
     }
 
     fn document(&self) -> Document {
-        let run = self.run;
         let mut footnotes = Footnotes::default();
-        let sections = sections(self, &mut footnotes);
-        let mut title_detail = format!("seed {}", run.header.seed);
-        let mut appendix = appendix::sections(run);
-        if run.is_imported() {
-            title_detail = "imported".to_owned();
-            appendix.push(imported::jobs_section(self));
+        let mut sections = Vec::new();
+        for rows in rows_by_drive(self) {
+            sections.extend(drive_table::sections(rows, &mut footnotes));
         }
-        Document {
-            title: self.title(),
-            status: Some(status_badge(run)),
-            title_detail: Some(title_detail),
-            introduction: introduction(run),
-            warnings: warnings(run),
-            sections,
-            footnotes: footnotes.finish(),
-            appendix,
-            code_blocks: appendix::code_blocks(run),
-        }
+        sections.extend(summary_sections(self, &mut footnotes));
+        document(self, sections, footnotes)
     }
 
     fn charts(&self) -> Vec<Chart> {
@@ -70,6 +59,43 @@ impl Reportable for Results<'_> {
 
     fn junit_suites(&self) -> Vec<TestSuite> {
         junit::suites(self)
+    }
+}
+
+/// Returns what a terminal shows at the end of a run whose plan has a `grid` report, which is the
+/// report without the tables of each drive's steps. Returns `None` for any other run, and for one
+/// that has not passed, whose reader needs those tables.
+pub fn render_grid_only(results: &Results, terminal_width: Option<usize>) -> Option<String> {
+    let run = results.run;
+    let has_grid = run.header.outline.reports.iter().any(|report| report.kind == ReportKind::Grid);
+    if !has_grid || run.outcome() != Some(Outcome::Passed) {
+        return None;
+    }
+
+    let mut footnotes = Footnotes::default();
+    let sections = summary_sections(results, &mut footnotes);
+    let text = terminal::render(&document(results, sections, footnotes), terminal_width);
+    Some(format!("{text}\n`ssdrig report {}` shows every step and percentile.\n", run.header.id))
+}
+
+fn document(results: &Results, sections: Vec<Section>, footnotes: Footnotes) -> Document {
+    let run = results.run;
+    let mut title_detail = format!("seed {}", run.header.seed);
+    let mut appendix = appendix::sections(run);
+    if run.is_imported() {
+        title_detail = "imported".to_owned();
+        appendix.push(imported::jobs_section(results));
+    }
+    Document {
+        title: results.title(),
+        status: Some(status_badge(run)),
+        title_detail: Some(title_detail),
+        introduction: introduction(run),
+        warnings: warnings(run),
+        sections,
+        footnotes: footnotes.finish(),
+        appendix,
+        code_blocks: appendix::code_blocks(run),
     }
 }
 
@@ -117,14 +143,10 @@ fn warnings(run: &Run) -> Vec<Warning> {
     warnings
 }
 
-/// Returns the sections in the order in which a terminal prints them. The footnotes are numbered in
-/// that order too.
-fn sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
-    let mut sections = Vec::new();
-    for rows in rows_by_drive(results) {
-        sections.extend(drive_table::sections(rows, footnotes));
-    }
-    sections.push(health_section(results.run));
+/// Returns the sections that follow the tables of each drive's steps, in the order in which a
+/// terminal prints them. The footnotes are numbered in that order too.
+fn summary_sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
+    let mut sections = vec![health_section(results.run)];
     sections.push(totals::section(results, footnotes));
     sections.push(replay::section(&results.rows, footnotes));
     for report in &results.run.header.outline.reports {

@@ -121,7 +121,9 @@ impl<'a> Job<'a> {
             queue: Queue::new(workload.depth),
             looks_ahead: false,
             busy_by_direction,
-            target_misses: workload.latency_target_ns.map(TargetMisses::new),
+            target_misses: workload
+                .latency_target_ns
+                .map(|target_ns| TargetMisses::new(target_ns, workload.measures_trims)),
             recorder: Recorder::default(),
             phase,
             workload,
@@ -220,8 +222,15 @@ impl<'a> Job<'a> {
         // generating the data does not count in their latency.
         self.queue.mark_staged_as_sent(|| device.now_ns());
 
-        if self.looks_ahead
-            && let Some(mut io) = self.workload.peek()
+        if self.looks_ahead {
+            self.announce_next_write(device);
+        }
+        self.end_if_exhausted();
+    }
+
+    #[inline]
+    fn announce_next_write(&mut self, device: &mut impl Device) {
+        if let Some(mut io) = self.workload.peek()
             && matches!(io.op, Op::Write { .. })
         {
             if let Some(tracker) = &self.tracker {
@@ -229,7 +238,6 @@ impl<'a> Job<'a> {
             }
             device.announce_write(self.lane, io);
         }
-        self.end_if_exhausted();
     }
 
     /// Does what [`refill`](Self::refill) does, for a job that has a sequencer.
@@ -248,7 +256,11 @@ impl<'a> Job<'a> {
         }
         self.queue.mark_staged_as_sent(|| device.now_ns());
 
-        if !sequencer.has_backlog() {
+        let has_backlog = sequencer.has_backlog();
+        if self.looks_ahead && !sequencer.moves_addresses() {
+            self.announce_next_write(device);
+        }
+        if !has_backlog {
             self.end_if_exhausted();
         }
     }

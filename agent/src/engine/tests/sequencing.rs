@@ -125,3 +125,12 @@ fn reading_back_tells_the_kinds_of_wrong_data_apart() {
         [found.intact_bytes, found.stale.bytes, found.corrupt.bytes, found.misplaced.bytes];
     assert_eq!(counts, [512, 1024, 1536, 2048]);
 }
+
+#[test]
+fn one_io_in_every_few_goes_to_a_random_address() {
+    let keys = "do = 'random-read', block_size = '4KiB', bytes = '48KiB', random_every = 4";
+    let sent = run_healthy_step(keys).sent;
+    let follows: Vec<bool> =
+        sent.windows(2).map(|ios| ios[1].offset == ios[0].range().end).collect();
+    assert_eq!(follows, [true, true, true, false, true, true, true, false, true, true, true]);
+}

@@ -34,7 +34,7 @@ pub(super) fn fill_for_step(
     if order == StepOrder::First {
         if !matches!(tasks[..], [only] if replaces_all_data(only)) {
             file.fill(stop_reason)?;
-            progress.forget_drive_contents();
+            progress.record_unmeasured_fill();
         }
         return Ok(());
     }
@@ -46,7 +46,7 @@ pub(super) fn fill_for_step(
     }
     let refilled_bytes = file.fill_holes(stop_reason)?;
     if refilled_bytes > 0 {
-        progress.forget_drive_contents();
+        progress.record_unmeasured_fill();
         for step in steps {
             progress.tasks[step as usize].notes.push(Note::refilled(refilled_bytes));
         }

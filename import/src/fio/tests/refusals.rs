@@ -39,6 +39,7 @@ fn jobs_that_a_plan_would_run_differently_are_refused() {
         ("[a] rw=randrw rate=,1m", "only one direction"),
         ("[a] filename=/dev/p [b] filename=/dev/q rw=write", "different work"),
         ("[a] exitall size=1m [b] size=2m", "`exitall`"),
+        ("[a] prioclass=1 [b] prioclass=3", "priority"),
         ("[a] [b] [c] wait_for=a", "`wait_for`"),
         ("[a] ss=iops:5% ss_dur=10 runtime=60", "time_based"),
         ("[a] rw=write verify_pattern=0x010203", "has 3 bytes"),

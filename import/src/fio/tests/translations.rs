@@ -73,6 +73,11 @@ fn variables_keywords_and_arithmetic_are_worked_out() {
         ("bs=(2^3*(3-1)k)", "block_size=16KiB"),
         ("size=(7/2*1m)", "span=3MiB"),
         ("size=(1.5*2m)", "span=3MiB"),
+        // fio's own parser gives these four.
+        ("size=(1m/4k)", "span=256MiB"),
+        ("size=(2^3k)", "span=8KiB"),
+        ("size=(2*7%4*4k)", "span=24KiB"),
+        ("size=(1.5*4096+7/2*4096)", "span=20KiB"),
         ("runtime=(2*15)", "duration=30s"),
         ("runtime=(1m-500ms)", "duration=59.5s"),
     ]);
@@ -98,6 +103,11 @@ fn pacing_keeps_fios_units_and_applies_to_each_copy() {
         ("rw=randrw rate=1m,3m numjobs=2", "read_rate=2MiB/s, write_rate=6MiB/s"),
         ("rw=randrw rwmixread=100 rate_iops=50", "rate=50 IOPS"),
         ("thinktime=2000 thinktime_blocks=8", "think_time=2ms, think_every=8"),
+        ("rate_iops=50 rate_process=poisson", "rate=50 IOPS, arrivals=poisson"),
+        ("rate_process=poisson", "bytes=1x"),
+        ("rw=randread:8", "random_every=8"),
+        ("prioclass=2 prio=1 [b] prioclass=2 prio=1", "name=b"),
+        ("rate_min=1m [b] rate_iops_min=9", "step=a, metric=mb_per_s, step=b, at_least=9"),
         ("iodepth=32 iodepth_low=8", "refill_at=8"),
         ("rw=write iodepth=2 serialize_overlap=1", "serialize_overlaps=true"),
         ("rw=randread iodepth=2048 size=1g", "queue_depth=1024, workers=2"),
