@@ -150,6 +150,11 @@ impl AgentConfig {
         Ok(Self { path, ..config })
     }
 
+    /// Returns the names in the `[drive.NAME]` tables.
+    pub fn drive_names(&self) -> impl Iterator<Item = &str> {
+        self.drive.keys().map(String::as_str)
+    }
+
     /// Returns the CPUs that the operator has chosen for the workers of a drive, if any.
     pub(crate) fn cpus_for(&self, drive_name: &str) -> Option<&CpuList> {
         let own = self.drive.iter().find(|(name, _)| name.eq_ignore_ascii_case(drive_name));

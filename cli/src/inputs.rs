@@ -6,6 +6,8 @@ use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use ssdrig_agent::config::AgentConfig;
+use ssdrig_agent::guard::Enrolments;
 use ssdrig_agent::inventory::Inventory;
 use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::Drive;
@@ -143,7 +145,14 @@ pub fn plan_source(name_or_path: &str) -> Result<PlanSource, Failure> {
     if let Some(source) = builtin::find(name_or_path) {
         return Ok(source);
     }
-    Ok(PlanSource::new(name_or_path, &read_custom("plan", name_or_path, builtin::names())?))
+    let text = read_custom("plan", name_or_path, builtin::names())?;
+    if ssdrig_import::fio::is_job_file(&text) {
+        return Err(Failure::usage(format!(
+            "{name_or_path} is a fio job, and not a plan; make a plan of it with `ssdrig import \
+             fio {name_or_path} > job.toml`"
+        )));
+    }
+    Ok(PlanSource::new(name_or_path, &text))
 }
 
 /// Compiles a plan, and copies the trace files that it replays into the home.
@@ -160,6 +169,17 @@ pub fn model(name_or_path: &str) -> Result<Model, Failure> {
     }
     let text = read_custom("model", name_or_path, Model::builtin_names())?;
     Model::parse(&text).map_err(|error| Failure::usage(format!("{name_or_path}: {error}")))
+}
+
+/// Reads `agent.toml`, and warns of each drive in it that is not enrolled.
+pub fn check_agent_config(home: &Path) -> Result<(), Failure> {
+    let enrolments = Enrolments::in_home(home);
+    for name in AgentConfig::in_home(home)?.drive_names() {
+        if let Err(halt) = enrolments.get(name) {
+            stderr::warn(format_args!("[drive.{name}] in agent.toml has no effect: {halt}"));
+        }
+    }
+    Ok(())
 }
 
 /// Returns the drives that `choices` name, in the same order, and the inventory that has them.
@@ -189,6 +209,9 @@ pub fn drives(home: &Path, choices: &[DriveChoice]) -> Result<(Inventory, Vec<Dr
                 drives.push(drive);
             }
         }
+    }
+    if drives.iter().any(|drive| !drive.is_simulated()) {
+        check_agent_config(home)?;
     }
     Ok((inventory, drives))
 }

@@ -181,14 +181,17 @@ fn terminal_columns() -> Option<usize> {
     }
 }
 
-/// Fails if `path` is a block device or an enrolled file. A command must call this before it
-/// replaces any file that the user named.
+/// Fails if `path` is a block device, an enrolled file or an enrolment. A command must call this
+/// before it replaces any file that the user named.
 pub fn refuse_to_overwrite_drive(path: &Path) -> Result<(), Failure> {
     let Ok(metadata) = path.metadata() else { return Ok(()) };
+    let enrolments = Enrolments::in_home(&inputs::home()?);
     let drive = if metadata.file_type().is_block_device() {
         "a drive".to_owned()
-    } else if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(&metadata) {
+    } else if let Some(name) = enrolments.name_of_file(&metadata) {
         format!("the drive {name}")
+    } else if enrolments.is_own_file(path) {
+        "one of the records of the enrolled drives".to_owned()
     } else {
         return Ok(());
     };

@@ -11,8 +11,8 @@ mod pin;
 pub mod transport;
 
 pub use convert::{
-    Malformed, WireEnum, convert_all, duration_to_ns, parse_trace_hash, split_into_batches,
-    time_from_unix_ns, unix_ns,
+    Malformed, WireEnum, convert_all, duration_to_ns, parse_trace_hash,
+    remove_reports_unknown_to_first_release, split_into_batches, time_from_unix_ns, unix_ns,
 };
 pub use pin::certificate_pin;
 

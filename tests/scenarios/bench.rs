@@ -254,3 +254,23 @@ fn a_report_gives_the_command_that_repeats_a_bench() {
     assert_contains(&report, "/work --plan plan.toml --size 8MiB --seed ");
     assert_lacks(&report, "--drive");
 }
+
+#[test]
+fn fios_flags_and_a_bare_key_work_and_another_size_is_not_like_for_like() {
+    let home = home_with_folder();
+    let command = "bench work --do random-write --bs 16k --iodepth 2 --numjobs 2 --set bytes=1MiB";
+    let report = home.json(&format!("{command} --size 4MiB"));
+    assert_eq!(row(&report, "bench")["write"]["ios"], 64);
+
+    home.run(&format!("{command} --size 2MiB"), 0);
+    let warnings = home.json("compare 1 2").to_string();
+    assert_contains(&warnings, "The size of the temporary file is 4MiB for A, and 2MiB for B.");
+}
+
+#[test]
+fn a_built_in_plan_follows_the_size_and_can_be_shortened() {
+    let home = home_with_folder();
+    let report = home.json("bench work --plan sync-write --size 4MiB --shorten 1000");
+    assert_eq!(report["shorten"], 1000);
+    assert_lacks(&report["results"].to_string(), "Use a larger drive");
+}

@@ -132,3 +132,12 @@ fn steadystate_ends_the_rounds_early_and_each_round_carries_on() {
     let filled = home.read("disk.img").iter().take_while(|byte| **byte == 0x77).count();
     assert_eq!(filled as f64, written_bytes);
 }
+
+#[test]
+fn a_job_that_is_given_as_a_plan_gets_one_message_that_names_the_importer() {
+    let home = home!();
+    home.write("job.fio", "[a]\nrw=randread\nbs=4k\n");
+    let output = home.run("run job.fio --sim textbook", 2);
+    output.assert_stderr_has("ssdrig import fio job.fio");
+    assert_eq!(output.stderr.lines().count(), 1);
+}

@@ -46,7 +46,10 @@ fn a_grid_hides_no_step_and_has_columns_only_for_what_was_measured() {
         report = [{ kind = 'grid', metric = 'p99_latency_us' }]",
     );
     let report = home.json("run plan.toml --sim textbook");
-    assert_eq!(column(&report["reports"][0]["lines"], "test"), ["small: random", "large: random"]);
+    assert_eq!(
+        column(&report["reports"][0]["lines"], "test"),
+        ["small: 4 KiB random, QD 1", "large: 64 KiB random, QD 1"]
+    );
 
     let table = home.run("report 1", 0).stdout;
     assert_contains(&table, "read IOPS");

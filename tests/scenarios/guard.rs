@@ -153,3 +153,10 @@ fn a_file_system_that_was_given_up_and_overwritten_is_new_when_it_is_restored() 
     home.run("run plan.toml --drive disk", 4).assert_stderr_has("an XFS file system");
     assert_eq!(home.read("disk.img"), image);
 }
+
+#[test]
+fn enrolling_again_keeps_the_link() {
+    let home = home!();
+    home.run("enroll a.img --name a --create 4MiB --link shelf --yes", 0);
+    assert_eq!(home.json("enroll a.img --name a --yes")["link"], "shelf");
+}

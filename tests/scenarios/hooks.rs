@@ -179,3 +179,12 @@ fn a_file_system_that_an_earlier_step_overwrote_is_new_after_a_power_cycle() {
     home.run("run plan.toml --drive disk", 4);
     assert_eq!(home.read("disk.img"), image);
 }
+
+#[test]
+fn a_drive_in_the_agents_file_that_is_not_enrolled_gets_a_warning() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.write_agent_config("drive.dsik.cpus = '0'");
+    home.write_plan(&["do = 'fill'"]);
+    home.run("run plan.toml --drive disk", 0).assert_stderr_has("did you mean `disk`?");
+}

@@ -218,10 +218,12 @@ fn a_lab_gives_a_read_only_drive_only_the_plans_that_read() {
             .assert_stderr_has("ssdrig enroll");
     }
 
-    home.write_plan(&["do = 'fill'", "do = 'replay', trace = 'read.log'"]);
-    let reads = home.json("submit plan.toml --on pool=all --set plan.reads_only=true --wait");
+    home.write_plan(&["do = 'replay', trace = 'read.log'"]);
+    let reads = home.json("submit plan.toml --on pool=all --wait");
     assert_eq!(row(&reads, "replay")["drive"], "disk");
     home.run("rerun 1 --wait", 0);
+    home.write_plan(&["do = 'fill'", SHORT_READ]);
+    home.run("submit plan.toml --on pool=all --set plan.reads_only=true --wait", 0);
 
     home.run("enroll spare.img --name spare --create 2MiB --yes --label pool=all", 0);
     eventually("the second drive", || home.json("agents")["agents"][0]["drives"] == 2);
@@ -260,4 +262,28 @@ fn a_damaged_read_only_enrolment_still_protects_its_drive() {
 
     home.run("unenroll kept", 0);
     home.run(enroll, 0);
+}
+
+#[test]
+fn the_name_of_a_read_only_drive_does_not_pass_to_a_writable_one() {
+    let home = home_with_data();
+    home.run("enroll data.img --name kept --read-only", 0);
+
+    fs::rename(home.path("data.img"), home.path("moved.img")).unwrap();
+    home.run("enroll data.img --name kept --create 4MiB --yes", 4)
+        .assert_stderr_has("unenroll kept");
+    assert!(!home.path("data.img").exists());
+
+    home.write("data.img", USER_DATA);
+    home.run("enroll data.img --name kept --overwrite --yes", 4).assert_stderr_has("unenroll kept");
+    home.run("enroll moved.img --name other --overwrite --yes", 4);
+}
+
+#[test]
+fn a_report_does_not_replace_an_enrolment() {
+    let home = home_with_data();
+    home.run("enroll data.img --name kept --read-only", 0);
+    home.run("bench data.img --do random-read --duration 20ms", 0);
+    home.run("report 1 --format csv --out state/drives/kept.toml", 4);
+    assert_eq!(home.json("drives")["drives"][0]["drive"], "kept");
 }

@@ -243,6 +243,7 @@ fn poisson_arrivals_keep_the_mean_rate_and_make_ios_queue() {
     let read = "do = 'random-read', span = '8MiB', rate = '2000 IOPS', duration = '20s'";
     home.write_plan(&[
         "do = 'fill', span = '8MiB'",
+        "do = 'idle', duration = '5s'",
         &format!("name = 'even', {read}"),
         &format!("name = 'poisson', {read}, arrivals = 'poisson'"),
     ]);

@@ -108,6 +108,7 @@ fn a_job_and_its_import_send_the_same_counts_and_sizes() {
         ("[a] rw=randrw rwmixread=70 bssplit=4k/60:16k/30:64k/10 norandommap io_size=400m", 0.05),
         ("[a] rw=randread bsrange=4k-64k norandommap io_size=200m", 0.03),
         ("[a] rw=randread bssplit=4k/50:64k/20 norandommap io_size=300m", 0.05),
+        ("[a] rw=write bsrange=4k-16k rate_iops=2000 time_based runtime=2", 0.08),
         ("[a] rw=randrw bs=4k,16k norandommap io_size=100m", 0.05),
         ("[a] rw=randrw rwmixread=90 rate_iops=300,100 time_based runtime=2 size=1m", 0.03),
     ]);
@@ -122,6 +123,10 @@ fn sizes_addresses_and_pauses_mean_what_they_do_in_fio() {
         ("[a] rw=write include~common.inc buffer_pattern=0x1234", 0.0),
         ("[a] rw=write bs=4k-64k size=4m", 0.0),
         ("[a] bs=1m offset=10% offset_align=8m", 0.0),
+        ("[a] rw=write size=1m io_size=3m loops=2", 0.0),
+        ("[a] rw=write size=1m io_size=1536k loops=4", 0.0),
+        ("[a] rw=randwrite size=1m io_size=2m loops=3", 0.0),
+        ("[a] rw=randwrite size=1m io_size=2m loops=3 norandommap", 0.0),
         ("[a] rw=read:12k size=4m", 0.0),
         ("[a] rw=read:-8k size=1m", 0.0),
         ("[a] rw=randread size=2m random_distribution=zipf:1.2", 0.0),

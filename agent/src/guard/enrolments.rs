@@ -166,6 +166,14 @@ impl Enrolments {
         None
     }
 
+    /// Whether the existing file at `path` is an enrolment, or another record of a drive.
+    pub fn is_own_file(&self, path: &Path) -> bool {
+        let (Ok(path), Ok(folder)) = (path.canonicalize(), self.folder.canonicalize()) else {
+            return false;
+        };
+        path.starts_with(folder)
+    }
+
     /// Checks that `name` is valid, and may be given to the drive at `path`. A drive that is
     /// enrolled again at the same path may keep its name.
     pub fn check_name(&self, name: &str, path: &Path) -> Result<(), Halt> {
@@ -199,8 +207,7 @@ impl Enrolments {
     /// Nothing is changed or saved.
     pub fn examine(&self, path: &Path, name: &str) -> Result<Candidate, Halt> {
         // This comes first, so that a read-only drive is not even opened for writing.
-        self.refuse_if_read_only_is_damaged()?;
-        self.refuse_if_read_only(path)?;
+        self.check_may_be_writable(name, path)?;
         self.check_name(name, path)?;
         let drive = ExclusiveDrive::open(path)?;
         let shown = drive.path.display();
@@ -265,7 +272,7 @@ impl Enrolments {
     }
 
     /// Saves the candidate's enrolment. Enrolling the same drive again does not end its quarantine,
-    /// and keeps each of its labels that the candidate does not replace.
+    /// and keeps its link and each of its labels, unless the candidate replaces them.
     pub fn add(&self, candidate: Candidate) -> Result<Enrolment, Halt> {
         let mut enrolment = candidate.enrolment;
         let records = self.records(&enrolment.name);
@@ -278,6 +285,7 @@ impl Enrolments {
             // WWN, and so in their fingerprint.
             Ok(old) if old.identity == enrolment.identity => {
                 enrolment.identity = old.identity;
+                enrolment.link = enrolment.link.or(old.link);
                 enrolment.labels = old.labels.into_iter().chain(enrolment.labels).collect();
             }
             // The name passes to another drive, which must not inherit the old one's records.

@@ -28,8 +28,7 @@ impl Enrolments {
     /// exception is a writable enrolment that a read-only one of the same name replaces.
     pub(super) fn refuse_mixed_permissions(&self, new: &Enrolment) -> Result<(), Halt> {
         if !new.is_read_only {
-            self.refuse_if_read_only_is_damaged()?;
-            return self.refuse_if_read_only(&new.path);
+            return self.check_may_be_writable(&new.name, &new.path);
         }
         let sharing = self.sharing_data_with(&new.path);
         let is_in_the_way = |other: &&Enrolment| !other.is_read_only && other.name != new.name;
@@ -43,14 +42,23 @@ impl Enrolments {
         )))
     }
 
-    /// Refuses while a read-only enrolment cannot be read, because it may be of any drive.
-    pub(super) fn refuse_if_read_only_is_damaged(&self) -> Result<(), Halt> {
-        for name in self.read_only_names()? {
-            if self.get(&name).is_err() {
+    /// Checks that no read-only enrolment is in the way of enrolling `path` for writing, as `name`.
+    /// The path need not exist yet.
+    pub fn check_may_be_writable(&self, name: &str, path: &Path) -> Result<(), Halt> {
+        self.refuse_if_read_only(path)?;
+        for read_only in self.read_only_names()? {
+            // The drive that had the name may only have moved, and would lose its protection.
+            if read_only == name {
                 return Err(refused(format!(
-                    "the read-only enrolment {name} is damaged or missing, and may be of this \
+                    "{name} is enrolled read-only; to give its name to a drive that ssdrig may \
+                     write to, first run `ssdrig unenroll {name}`"
+                )));
+            }
+            if self.get(&read_only).is_err() {
+                return Err(refused(format!(
+                    "the read-only enrolment {read_only} is damaged or missing, and may be of this \
                      drive; enroll that drive again with --read-only, or run `ssdrig unenroll \
-                     {name}`"
+                     {read_only}`"
                 )));
             }
         }

@@ -19,13 +19,13 @@ pub struct BenchArgs {
     #[arg(long = "do", value_name = "KIND", ignore_case = true, value_parser = kind_parser())]
     pub kind: Option<StepKind>,
     /// Make each I/O this large [default: 4KiB if it is random, and otherwise 128KiB]
-    #[arg(long, value_name = "SIZE", value_parser = step_value_parser("block_size"))]
+    #[arg(long, alias = "bs", value_name = "SIZE", value_parser = step_value_parser("block_size"))]
     block_size: Option<String>,
-    /// Keep this many I/Os outstanding in each worker [default: 1]
-    #[arg(long, value_name = "N", value_parser = step_value_parser("queue_depth"))]
+    /// Keep this many I/Os outstanding in each worker [default: 1, or 128 with a latency_target]
+    #[arg(long, alias = "iodepth", value_name = "N", value_parser = step_value_parser("queue_depth"))]
     queue_depth: Option<String>,
     /// Send the I/Os from this many threads [default: 1]
-    #[arg(long, value_name = "N", value_parser = step_value_parser("workers"))]
+    #[arg(long, alias = "numjobs", value_name = "N", value_parser = step_value_parser("workers"))]
     workers: Option<String>,
     /// Run each workload for this long [default: 10s with --do]
     #[arg(long, value_name = "TIME", value_parser = step_value_parser("duration"))]
@@ -38,9 +38,13 @@ pub struct BenchArgs {
     /// input.
     #[arg(long, value_name = "PLAN", conflicts_with = "kind")]
     pub plan: Option<String>,
-    /// Change one key of the plan, as in bench.rate=100MB/s. The step of --do is named `bench`.
+    /// Change one key of the plan, as in bench.rate=100MB/s. With --do, the `bench.` can be left out.
     #[arg(long = "set", value_name = "STEP.KEY=VALUE")]
     pub sets: Vec<String>,
+    /// Divide every duration and warm-up by N, for a quick trial.
+    #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    pub shorten: u32,
     /// Run the whole plan N times, to get confidence intervals.
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub repeat: Option<u32>,

@@ -169,6 +169,9 @@ impl Client {
 
         let messages = tokio_stream::iter(std::iter::once(header_message).chain(entry_messages));
         let response = self.connection.runs().import_run(messages).await?.into_inner();
+        if !header.annotations.is_empty() && !response.keeps_annotations {
+            warn_of_lost_annotations(response.run);
+        }
         Ok(RunId(response.run))
     }
 
@@ -189,4 +192,11 @@ impl Client {
     pub fn spooled_run(&self, id: RunId) -> Option<SpooledRun> {
         self.spooled_runs().find(|spooled| spooled.header.id == id)
     }
+}
+
+pub fn warn_of_lost_annotations(run: u64) {
+    stderr::warn(format_args!(
+        "run {run} has no tags or note, because the coordinator is too old to keep them; upgrade \
+         it, and add them with `ssdrig tag`"
+    ));
 }

@@ -17,6 +17,10 @@ use crate::output::Output;
 use crate::{inputs, stderr};
 
 const DEFAULT_PLAN: &str = "quick";
+
+/// The built-in plans whose span has a fixed size, which `--size` replaces.
+const PLANS_WITH_FIXED_SPAN: [&str; 2] = ["quick", "sync-write"];
+
 const DEFAULT_FILE_BYTES: u64 = GIB;
 
 pub async fn bench(args: BenchArgs, output: Output) -> Result<Exit, Failure> {
@@ -67,11 +71,12 @@ fn find_target(args: &BenchArgs) -> Result<BenchTarget, Failure> {
 /// Returns the plan that the arguments ask for, with each flag as a `--set`. The user's own `--set`
 /// arguments come last, and so win.
 fn plan_source(args: &BenchArgs, target: &BenchTarget) -> Result<PlanSource, Failure> {
-    let mut source = match (args.kind, &args.plan) {
-        (Some(kind), _) => bench::single_step(kind),
-        (None, Some(plan)) => inputs::plan_source(plan)?,
-        (None, None) => inputs::plan_source(DEFAULT_PLAN)?,
+    let plan_name = args.plan.as_deref().unwrap_or(DEFAULT_PLAN);
+    let mut source = match args.kind {
+        Some(kind) => bench::single_step(kind),
+        None => inputs::plan_source(plan_name)?,
     };
+    source.shorten = args.shorten;
     let is_default_plan = args.kind.is_none() && args.plan.is_none();
     let is_read_only = matches!(target, BenchTarget::Existing(_));
 
@@ -81,7 +86,7 @@ fn plan_source(args: &BenchArgs, target: &BenchTarget) -> Result<PlanSource, Fai
     }
     // In a folder, any other plan's span is the whole file unless the plan says otherwise.
     if let Some(size_bytes) = args.size
-        && (is_default_plan || is_read_only)
+        && (is_read_only || (args.kind.is_none() && PLANS_WITH_FIXED_SPAN.contains(&plan_name)))
     {
         sets.push(format!("defaults.span={}", format_size(size_bytes)));
     }
@@ -89,8 +94,16 @@ fn plan_source(args: &BenchArgs, target: &BenchTarget) -> Result<PlanSource, Fai
         sets.push(format!("plan.repeat={repeats}"));
     }
 
+    let mut own_sets = args.sets.clone();
+    for set in &mut own_sets {
+        let names_no_step = set.split_once('=').is_some_and(|(key, _)| !key.contains('.'));
+        if args.kind.is_some() && names_no_step {
+            set.insert_str(0, "bench.");
+        }
+    }
+
     // Which steps a flag applies to is known only once the plan has been compiled.
-    source.sets = [&sets[..], &args.sets].concat();
+    source.sets = [&sets[..], &own_sets].concat();
     let plan = compile(&source)?;
     for (key, value) in args.step_values() {
         let flag_sets = bench::set_in_measured_steps(&plan, key, value);
@@ -100,6 +113,6 @@ fn plan_source(args: &BenchArgs, target: &BenchTarget) -> Result<PlanSource, Fai
         }
         sets.extend(flag_sets);
     }
-    source.sets = [&sets[..], &args.sets].concat();
+    source.sets = [&sets[..], &own_sets].concat();
     Ok(source)
 }

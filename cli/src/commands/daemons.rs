@@ -2,7 +2,6 @@
 
 use std::io;
 
-use ssdrig_agent::config::AgentConfig;
 use ssdrig_agent::daemon::{Agent, saved_token};
 use ssdrig_agent::inventory::Inventory;
 use ssdrig_coordinator::{Coordinator, ListenOptions};
@@ -35,7 +34,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<Exit, Failure> {
 pub async fn agent(args: AgentArgs) -> Result<Exit, Failure> {
     let home = inputs::home()?;
     // Reading the configuration now reports a mistake in it at once, and not at the first run.
-    AgentConfig::in_home(&home)?;
+    inputs::check_agent_config(&home)?;
     let models = args.sim.iter().map(|name| inputs::model(name)).collect::<Result<_, _>>()?;
     let host = args.name.unwrap_or_else(inputs::host_name);
     let coordinator =

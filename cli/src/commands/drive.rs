@@ -30,9 +30,11 @@ impl Route {
         let local = |name: &str| Self::Local(Enrolments::in_home(&home), name.to_owned());
         let Some((host, drive)) = name.split_once('/') else {
             // A test machine often has the address in its environment, and means its own drive.
-            if lab.coordinator.is_some() && std::env::var_os("SSDRIG_COORDINATOR").is_none() {
+            let means_own_drive = std::env::var_os("SSDRIG_COORDINATOR").is_some()
+                && !Enrolments::in_home(&home).list().is_empty();
+            if lab.coordinator.is_some() && !means_own_drive {
                 return Err(Failure::usage(format!(
-                    "`{name}` alone is a drive of this machine; with --coordinator, write HOST/{name}"
+                    "`{name}` alone is a drive of this machine; for the lab's, write HOST/{name}"
                 )));
             }
             return Ok(local(name));

@@ -85,6 +85,7 @@ fn confirm_new_file(
     size_bytes: u64,
 ) -> Result<Candidate, Failure> {
     // The name is checked first, so that a refusal leaves no file behind.
+    enrolments.check_may_be_writable(&args.name, &args.path)?;
     enrolments.check_name(&args.name, &args.path)?;
     let size = rough_size(size_bytes);
     confirm(args, &format!("{} will be a new file of {size}.", printable_path(&args.path)))?;

@@ -57,7 +57,14 @@ async fn wait_until_idle(host: &str, lab: &LabArgs) -> Result<(), Failure> {
                         "someone has let new runs start on {host} again; `ssdrig audit` says who"
                     )));
                 }
-                let Some(reason) = why_not_idle(status) else { return Ok(()) };
+                let Some(reason) = why_not_idle(status) else {
+                    if !status.online {
+                        stderr::warn(format_args!(
+                            "{host} is offline, so the lab cannot see whether it has a local run"
+                        ));
+                    }
+                    return Ok(());
+                };
                 reason
             }
         };

@@ -14,7 +14,9 @@ use ssdrig_proto::{duration_to_ns, v1};
 
 use super::watch::follow_and_print;
 use crate::args::{LabArgs, RerunArgs, RunIdArgs, SubmitArgs};
-use crate::client::{Client, Whose, connect, no_coordinator, resolve_run, try_connect};
+use crate::client::{
+    Client, Whose, connect, no_coordinator, resolve_run, try_connect, warn_of_lost_annotations,
+};
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
 use crate::signals::Interrupts;
@@ -66,10 +68,7 @@ pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failur
     } = submission.send_with_retries(connection, &coordinator).await?;
 
     if !annotations.is_empty() && !keeps_annotations {
-        stderr::warn(format_args!(
-            "run {run} has no tags or note, because the coordinator is too old to keep them; \
-             upgrade it, and add them with `ssdrig tag`"
-        ));
+        warn_of_lost_annotations(run);
     }
     if !annotations.is_empty() && repeated {
         stderr::line(format_args!(

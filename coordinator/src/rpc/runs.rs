@@ -181,7 +181,7 @@ impl RunService for Services {
         let import = submitter.unless_revoked(receive_run(submitter.clone(), messages)).await?;
         respond(move || {
             let id = submitter.finish_import(import)?;
-            Ok(ImportRunResponse { run: id.0 })
+            Ok(ImportRunResponse { run: id.0, keeps_annotations: true })
         })
         .await
     }

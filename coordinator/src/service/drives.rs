@@ -95,7 +95,12 @@ impl Caller {
             self.audit(format!("asked to {intent}")).await?;
         }
         let message = match calls.call(host, &self.name, request).await {
-            Ok(answer) => return Ok(answer),
+            Ok(answer) => {
+                if let (Answer::Error(error), Some(intent)) = (&answer, intent) {
+                    self.audit(format!("could not {intent}: {}", error.message)).await?;
+                }
+                return Ok(answer);
+            }
             Err(CallError::Busy) => {
                 return Err(Error::LimitReached(format!(
                     "{host} has {MAX_PENDING_CALLS} such requests to answer already; try again later"

@@ -100,8 +100,12 @@ impl Viewer {
         let store = &self.lab.store;
         let last_page = store.last_event_page(id)?;
         let bays = store.bays(id)?;
-        let wire_header = store.header(id)?.ok_or_else(|| store.missing_run_error(id))?;
+        let mut wire_header = store.header(id)?.ok_or_else(|| store.missing_run_error(id))?;
         let header = Header::try_from(wire_header.clone())?;
+        // Every later client accepts damage.
+        if !options.accepts_damage {
+            ssdrig_proto::remove_reports_unknown_to_first_release(&mut wire_header);
+        }
 
         let mut cursor = None;
         if options.follow && run_watch.is_some() {

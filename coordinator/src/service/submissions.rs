@@ -281,6 +281,13 @@ fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
     let mut drives: Vec<Drive> = Vec::new();
     for old_drive in run.drives() {
         let Some(drive) = fleet.find_drive(old_drive) else {
+            if old_drive.benched_path().is_some() {
+                return Err(Error::Invalid(format!(
+                    "run {0} was made by `ssdrig bench`, which a lab cannot repeat; `ssdrig report \
+                     {0} --format markdown` ends with the command that does",
+                    run.header.id
+                )));
+            }
             return Err(Error::Invalid(format!(
                 "the lab does not have the drive that run {} had as {}",
                 run.header.id,

@@ -81,6 +81,11 @@ pub(super) fn translate(
     let visits_each_block_once = is_uniform && (!norandommap || uses_lfsr);
     if visits_each_block_once && workload.single_block_bytes.is_some() {
         keys.push("permutation", true);
+    } else if visits_each_block_once {
+        options.warn(
+            "fio avoids the addresses that it has used. With several block sizes the plan draws \
+             each address independently, so one pass touches about 63% of the range.",
+        );
     }
     let zoned_bytes = distribution.and_then(|distribution| distribution.zoned_bytes);
     Coverage { share_per_pass: 1.0, zoned_bytes, visits_each_block_once }

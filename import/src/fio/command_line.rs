@@ -14,15 +14,17 @@ const FLAGS_WITH_VALUES: &str = "\
     output output-format terse-version eta eta-interval eta-newline status-interval debug \
     alloc-size max-jobs idle-prof aux-path latency-log";
 
-/// fio's own flags that take no value, and that have no bearing on the I/O.
+/// fio's own flags that take no value. Only `readonly` has a bearing on the I/O.
 const FLAGS_WITHOUT_VALUES: &str = "\
     minimal append-terse bandwidth-log readonly warnings-fatal parse-only showcmd";
 
 /// Adds the jobs of each fio command to `list`.
 pub(super) fn read_commands(list: &mut JobList, commands: Vec<Command>) {
     let mut other_programs = Vec::new();
+    let mut loop_variables = Vec::new();
     let mut follows_background_fio = false;
-    for command in commands {
+    let last_fio = commands.iter().rposition(Command::runs_fio);
+    for (index, command) in commands.into_iter().enumerate() {
         let is_fio = matches!(command.program, Program::Fio(_));
         // Variables that are set before a program's name are only for that program.
         let earlier_variables = list.shell_variables.clone();
@@ -38,10 +40,22 @@ pub(super) fn read_commands(list: &mut JobList, commands: Vec<Command>) {
                 if !follows_background_fio {
                     list.start_batch();
                 }
-                read_arguments(list, &Place { file: None, line: command.line }, &arguments);
+                let place = Place { file: None, line: command.line };
+                refuse_loops(list, &place, &arguments, &loop_variables);
+                let arguments = split_option_lists(list, arguments);
+                read_arguments(list, &place, &arguments);
                 list.shell_variables = earlier_variables;
             }
             Program::Other(name) => other_programs.push(name),
+            Program::Loop(variable) => {
+                other_programs.push("for".to_owned());
+                loop_variables.push(variable);
+            }
+            // Variables that no fio command follows may be options that have lost their dashes.
+            Program::None if Some(index) > last_fio => {
+                other_programs
+                    .extend(command.assignments.iter().map(|(name, _)| format!("{name}=")));
+            }
             Program::None => {}
         }
         follows_background_fio = is_fio && command.is_in_background;
@@ -55,6 +69,32 @@ pub(super) fn read_commands(list: &mut JobList, commands: Vec<Command>) {
             other_programs.join("`, `")
         ));
     }
+}
+
+/// Refuses a command whose `arguments` differ from one pass of a loop to the next.
+fn refuse_loops(list: &mut JobList, place: &Place, arguments: &[String], variables: &[String]) {
+    for variable in variables {
+        if arguments.iter().any(|word| word.contains(&format!("${{{variable}}}"))) {
+            let cause =
+                format!("the command is in a loop over `{variable}`, which is not unrolled");
+            let help = "import it with one value, and then give its step a `matrix`";
+            list.give_up(place, Complaint::new(cause).help(help));
+        }
+    }
+}
+
+/// Replaces each argument that is a variable which holds options, such as `$OPTS`, with those.
+fn split_option_lists(list: &JobList, arguments: Vec<String>) -> Vec<String> {
+    let mut words = Vec::new();
+    for argument in arguments {
+        let (value, _) = list.replace_variables(&argument);
+        if argument.starts_with('$') && value.trim_start().starts_with('-') {
+            words.extend(value.split_whitespace().map(str::to_owned));
+        } else {
+            words.push(argument);
+        }
+    }
+    words
 }
 
 fn read_arguments(list: &mut JobList, place: &Place, arguments: &[String]) {
@@ -81,6 +121,10 @@ fn read_arguments(list: &mut JobList, place: &Place, arguments: &[String]) {
     let earlier_jobs = list.job_count();
     for (_, name) in settings.iter().filter(|(key, _)| key == "section") {
         list.wanted_jobs.push((*name).to_owned());
+    }
+    // The flag applies to every job, wherever it stands, so it is set as a global option.
+    if settings.iter().any(|(key, _)| key == "readonly") {
+        list.set_option(place, "readonly", "1");
     }
     for (key, value) in &settings {
         if !list.accept_line(place) {

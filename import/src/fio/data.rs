@@ -70,6 +70,9 @@ pub(super) fn translate(
                 "With sync and a synchronous ioengine, Linux also flushes a drive after each \
                  durable write. The plan does the same, and times the flushes apart.",
             );
+            if fsync.or(fdatasync).is_some() {
+                options.warn("fio's fsync or fdatasync flushes again. The plan does not.");
+            }
         }
     }
     if let Some(writes_per_flush) = [fsync, fdatasync, sync_flush].into_iter().flatten().min() {

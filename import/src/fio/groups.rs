@@ -163,9 +163,11 @@ fn check_group(group: &Group) -> Result<(), Problem> {
              same limit and times"
         } else if job.priority != group.jobs[0].priority {
             "`prio` or `prioclass` gives one job priority over another, which a plan cannot do"
-        } else if !work.gates.is_empty() && work.steady_state.is_some() {
-            "`max_latency`, `rate_min` and `rate_iops_min` can be imported only for a job that \
-             has no steadystate"
+        } else if work.gates != first.gates
+            || (!work.gates.is_empty() && work.steady_state.is_some())
+        {
+            "`max_latency`, `rate_min` and `rate_iops_min` can be imported only if the jobs that \
+             run at the same time have the same limits, and no steadystate"
         } else if work.verify == Verify::InsteadOfWriting && !runs_alone {
             "`verify_only` can be imported only for a job that runs alone"
         } else {

@@ -62,7 +62,7 @@ pub(super) struct Work {
     pub is_sequential: bool,
     pub timing: Timing,
     pub steady_state: Option<SteadyState>,
-    /// The keys of each gate on each of the job's streams, other than the stream's name.
+    /// The keys of each gate on the job's step, other than the step's name.
     pub gates: Vec<StepKeys>,
     /// Whether a `flush` step must follow the job.
     pub flushes_after: bool,
@@ -146,6 +146,9 @@ fn translate_workload(options: &mut OptionReader, engine: Engine) -> Work {
     let mut keys = StepKeys::default();
     let workload = workload::translate(options, &mut keys);
     let directions = workload.directions;
+    if options.take_flag("readonly") && directions != Directions::Reads {
+        options.refuse_job("the job changes the drive, so fio refuses it under `--readonly`");
+    }
     let copies = JobCopies::translate(options, &workload, engine, &mut keys);
     let coverage = addresses::translate(options, &workload, &mut keys);
     let verification = Verification::take(options, directions);
@@ -174,6 +177,12 @@ fn translate_workload(options: &mut OptionReader, engine: Engine) -> Work {
         );
     }
 
+    let flushes_after = take_final_flush(options) && directions.has_writes();
+    if flushes_after && sizes.has_several_loops() {
+        options
+            .warn("fio flushes after each of the job's loops. The plan flushes once, at the end.");
+    }
+
     let steady_state = SteadyState::take(options, &timing);
     let has_verifiable_writes = workload.single_block_bytes.is_some()
         && steady_state.is_none()
@@ -191,7 +200,7 @@ fn translate_workload(options: &mut OptionReader, engine: Engine) -> Work {
         timing,
         steady_state,
         gates: pacing::take_gates(options, &workload, copies.per_stream),
-        flushes_after: take_final_flush(options) && directions.has_writes(),
+        flushes_after,
         verify: verification.verify,
         verify_pattern: verification.pattern,
         has_verifiable_writes,

@@ -113,6 +113,10 @@ impl Sizes {
         }
     }
 
+    pub fn has_several_loops(&self) -> bool {
+        self.loops > 1
+    }
+
     /// Whether the job ends after an amount of I/O that may leave most of its range untouched.
     pub fn may_touch_little(&self) -> bool {
         let (amount, range) = match self.filesize {
@@ -154,7 +158,7 @@ impl Sizes {
         }
         timing.push_keys(keys);
         if !timing.is_time_based {
-            let total = match per_loop.times(self.loops.saturating_mul(copies)) {
+            let total = match self.io_in_all_loops(per_loop, span).times(copies) {
                 SizeOrPercent::Bytes(bytes) => units::format_size(bytes),
                 SizeOrPercent::Percent(percent) => {
                     let share =
@@ -168,6 +172,25 @@ impl Sizes {
 
         let pass_bytes = [span, Some(per_loop.of(span))].into_iter().flatten();
         pass_bytes.filter_map(SizeOrPercent::bytes).min()
+    }
+
+    /// Returns how much I/O one copy of the job does, if one loop by itself would do `per_loop`.
+    fn io_in_all_loops(
+        &self,
+        per_loop: SizeOrPercent,
+        span: Option<SizeOrPercent>,
+    ) -> SizeOrPercent {
+        // A loop ends with its pass over the range. Only after the last loop does fio go on until
+        // it has reached `io_size`.
+        if let (Some(io_bytes), Some(span_bytes)) =
+            (per_loop.of(span).bytes(), span.and_then(SizeOrPercent::bytes))
+            && io_bytes > span_bytes
+            && self.has_several_loops()
+            && self.coverage.visits_each_block_once
+        {
+            return SizeOrPercent::Bytes(io_bytes.max(span_bytes.saturating_mul(self.loops)));
+        }
+        per_loop.times(self.loops)
     }
 
     /// Returns the size of the range of addresses, or `None` if it reaches the end of the drive.

@@ -41,6 +41,7 @@ mod workload;
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::Duration;
 
 use indexmap::IndexSet;
 use ssdrig_model::plan::{MAX_PLAN_BYTES, PlanSource};
@@ -106,6 +107,21 @@ pub fn import(path: &Path, text: &str, environment: &Environment) -> Result<Impo
         Some(stem) if stem != "-" => translate(&stem.to_string_lossy(), list),
         _ => translate("fio", list),
     }
+}
+
+/// Returns whether `text`, which was given as a plan, is a job file of fio's.
+pub fn is_job_file(text: &str) -> bool {
+    let sets_fio_option = |line: &str| {
+        let name = line.split('=').next().unwrap_or_default().trim();
+        matches!(name, "rw" | "readwrite" | "ioengine" | "filename" | "direct")
+    };
+    // Every plan has the word `step`, and so one with a key of fio's gets the compiler's advice.
+    !text.contains("step") && text.lines().any(sets_fio_option)
+}
+
+/// Parses a value of fio's `runtime`.
+pub(crate) fn parse_runtime(text: &str) -> Option<Duration> {
+    values::parse_time(&text.to_lowercase(), values::SECOND).ok()
 }
 
 /// Translates fio's own `arguments` into a plan, as [`import`] does for a job file.

@@ -33,7 +33,7 @@ const TRANSLATED_OPTIONS: &str = "\
     steadystate_ramp_time buffer_compress_percentage buffer_pattern zero_buffers refill_buffers \
     sync fsync fdatasync end_fsync fsync_on_close verify do_verify verify_only verify_pattern \
     verify_backlog verify_backlog_batch read_iolog replay_no_stall continue_on_error ignore_error \
-    ioscheduler rate_process prio prioclass";
+    ioscheduler rate_process prio prioclass readonly";
 
 /// Options that choose or prepare fio's files. They do not apply to a plan, which runs on whichever
 /// drive it is given.

@@ -8,7 +8,7 @@ use super::limits::Timing;
 use super::option_reader::{Directions, OptionReader};
 use super::step_keys::StepKeys;
 use super::values::{self, MICROSECOND};
-use super::workload::JobWorkload;
+use super::workload::{BlockSizes, JobWorkload};
 
 /// Takes the options that pace the job, and adds their translations to `keys`. A search for a
 /// latency target changes the job's `timing`.
@@ -19,10 +19,11 @@ pub(super) fn translate(
     timing: &mut Timing,
     keys: &mut StepKeys,
 ) {
-    translate_rate(options, workload, copies.per_stream, keys);
     let processes = [("linear", false), ("poisson", true)];
-    let is_poisson = options.take("rate_process", |text| values::parse_choice(text, &processes));
-    if is_poisson == Some(true) && (keys.has("rate") || keys.has("read_rate")) {
+    let process = options.take("rate_process", |text| values::parse_choice(text, &processes));
+    let is_poisson = process == Some(true);
+    translate_rate(options, workload, copies.per_stream, is_poisson, keys);
+    if is_poisson && (keys.has("rate") || keys.has("read_rate")) {
         keys.push_string("arrivals", "poisson");
     }
     translate_latency_target(options, timing, keys);
@@ -54,6 +55,7 @@ fn translate_rate(
     options: &mut OptionReader,
     workload: &JobWorkload,
     copies: u64,
+    is_poisson: bool,
     keys: &mut StepKeys,
 ) {
     let bytes_per_s = options.take_size_pair("rate", workload.directions);
@@ -61,9 +63,26 @@ fn translate_rate(
     if bytes_per_s != [None, None] && iops != [None, None] {
         return options.refuse_job("`rate` and `rate_iops` cannot both be given");
     }
-    let rates = [0, 1].map(|half| match bytes_per_s[half] {
-        Some(rate) => Some(format!("{}/s", units::format_size(rate.saturating_mul(copies)))),
-        None => iops[half].map(|rate| format!("{} IOPS", rate.saturating_mul(copies))),
+    let rates = [0, 1].map(|half| {
+        // fio converts between the two units by the smallest block size. It counts a Poisson rate
+        // in I/Os and any other in bytes, which matters if the sizes vary.
+        let sizes = &workload.sizes[half];
+        let smallest_bytes = sizes.smallest_bytes();
+        let rate_bytes =
+            bytes_per_s[half].or(iops[half].map(|iops| iops.saturating_mul(smallest_bytes)))?;
+        let counts_ios =
+            if matches!(sizes, BlockSizes::One(_)) { iops[half].is_some() } else { is_poisson };
+        if counts_ios != iops[half].is_some() {
+            options.warn(
+                "The job has several block sizes, and fio converts its rate by the smallest of \
+                 them. The plan does the same.",
+            );
+        }
+        if counts_ios {
+            Some(format!("{} IOPS", (rate_bytes / smallest_bytes).saturating_mul(copies)))
+        } else {
+            Some(format!("{}/s", units::format_size(rate_bytes.saturating_mul(copies))))
+        }
     });
 
     match rates {

@@ -24,7 +24,7 @@ const VERIFY_STEP_KEYS: [&str; 5] = ["block_size", "queue_depth", "offset", "off
 pub(super) fn write_plan(name: &str, warnings: &[String], groups: &[Group]) -> String {
     let mut writer = PlanWriter::default();
     writer.text += &format!("name = {}\n", toml_string(&base_name(name)));
-    writer.text += "description = \"Imported from a fio job file\"\n";
+    writer.text += "description = \"Imported from fio\"\n";
     for warning in warnings {
         writer.text += &format!("\n# {warning}\n");
     }
@@ -44,6 +44,12 @@ struct PlanWriter {
     used_names: HashSet<String>,
 }
 
+struct StepNames {
+    step: String,
+    /// A step that has no streams has its own name here.
+    streams: Vec<String>,
+}
+
 impl PlanWriter {
     /// Writes the group's step, and any steps that must come before and after it.
     fn write_group(&mut self, group: &Group) {
@@ -53,7 +59,8 @@ impl PlanWriter {
             self.text += &format!("\n[[step]]\ndo = \"idle\"\n{keys}");
         }
 
-        // A job that needs a `verify` step is the only stream of its group.
+        // A job that needs a `verify` step is the only stream of its group, and all the jobs of a
+        // group have the same gates.
         let work = &group.jobs[0].work;
         if work.verify == Verify::InsteadOfWriting {
             self.write_step("step", group, "", |_, keys| verify_step_keys(keys));
@@ -63,12 +70,8 @@ impl PlanWriter {
             self.write_rounds(group, steady_state);
         } else {
             let names = self.write_step("step", group, "", |_, keys| keys.clone());
-            let work_of_streams =
-                group.jobs.iter().flat_map(|job| job.work.streams.iter().map(|_| &job.work));
-            for (name, work) in names.iter().zip(work_of_streams) {
-                for keys in &work.gates {
-                    self.gates += &format!("\n[[gate]]\nstep = {}\n{keys}", toml_string(name));
-                }
+            for keys in &work.gates {
+                self.gates += &format!("\n[[gate]]\nstep = {}\n{keys}", toml_string(&names.step));
             }
         }
 
@@ -105,26 +108,27 @@ impl PlanWriter {
             keys
         });
         let mut figures = Vec::new();
-        for name in names.iter().take(MAX_TRACKED_STREAMS) {
+        for name in names.streams.iter().take(MAX_TRACKED_STREAMS) {
             let metric = steady_state.criterion.metric;
             figures.push(format!("{{ step = {}, metric = \"{metric}\" }}", toml_string(name)));
         }
         self.text.insert_str(track_position, &format!("track = [{}]\n", figures.join(", ")));
     }
 
-    /// Writes the group as one `table`, and returns the names of its streams, or its own name if it
-    /// has none. `suffix` ends each name, and `adapt` gives the keys to write for each stream's.
+    /// Writes the group as one `table`, and returns the names that it used. `suffix` ends each name,
+    /// and `adapt` gives the keys to write for each stream's.
     fn write_step(
         &mut self,
         table: &str,
         group: &Group,
         suffix: &str,
         adapt: impl Fn(&Work, &StepKeys) -> StepKeys,
-    ) -> Vec<String> {
+    ) -> StepNames {
         let mut table = table.to_owned();
+        let mut step_name = None;
         if group.stream_count() > 1 {
             let job_names: Vec<&str> = group.jobs.iter().map(|job| job.name.as_str()).collect();
-            self.start_table(&table, &(job_names.join("+") + suffix));
+            step_name = Some(self.start_table(&table, &(job_names.join("+") + suffix)));
             table += ".stream";
         }
 
@@ -140,7 +144,7 @@ impl PlanWriter {
                 self.text += &format!("# Ignored fio option: {}\n", printable(option));
             }
         }
-        names
+        StepNames { step: step_name.unwrap_or_else(|| names[0].clone()), streams: names }
     }
 
     /// Writes the heading and the name of a step or a stream, and returns that name.

@@ -30,6 +30,8 @@ pub(super) struct Command {
 pub(super) enum Program {
     /// fio, with these arguments. A variable in them is written `${NAME}`.
     Fio(Vec<String>),
+    /// The start of a `for` loop over this variable.
+    Loop(String),
     /// Another program, which may matter to the test.
     Other(String),
     /// The command only sets variables, or runs a program that does not matter.
@@ -87,7 +89,8 @@ fn is_section_heading(line: &str) -> bool {
     !is_prompt && (after.is_empty() || after.trim_start().starts_with([';', '#']))
 }
 
-/// Returns each logical line, with the number of its first physical line.
+/// Returns each logical line, with the number of its first physical line. The line ends stay in it,
+/// because each one ends a comment.
 fn join_continued_lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut is_continued = false;
@@ -96,19 +99,23 @@ fn join_continued_lines(text: &str) -> Vec<(usize, String)> {
         if line.is_empty() || line.starts_with("```") {
             continue;
         }
+        // Markdown puts a command between backticks.
+        if let Some(code) = line.strip_prefix('`').and_then(|rest| rest.strip_suffix('`')) {
+            line = code;
+        }
         // A terminal shows a continued line after a `>`. A web page may have lost the backslashes.
         if is_continued {
             line = line.strip_prefix("> ").unwrap_or(line);
         }
-        let starts_with_option = plain_dashes(line)
+        let starts_with_option = plain_dashes(line.trim_start_matches(['#', ' ']))
             .strip_prefix('-')
             .is_some_and(|rest| rest.trim_start_matches('-').starts_with(char::is_alphabetic));
 
-        // Windows continues a line with `^`.
-        let content = line.trim_end_matches(['\\', '^']);
+        // Windows continues a line with `^`, and PowerShell with a backtick.
+        let content = line.strip_suffix(" `").unwrap_or(line).trim_end_matches(['\\', '^']);
         match lines.last_mut() {
             Some((_, earlier)) if is_continued || starts_with_option => {
-                *earlier += &format!(" {content}");
+                *earlier += &format!(" \n{content}");
             }
             _ => lines.push((number, content.to_owned())),
         }
@@ -144,6 +151,7 @@ fn split_commands(number: usize, line: &str) -> Vec<Command> {
     let mut commands = Vec::new();
     let mut words = Vec::new();
     let mut is_in_pipe = false;
+    let mut is_fallback = false;
     let mut characters = line.chars().peekable();
     loop {
         while characters.next_if(|character| character.is_whitespace()).is_some() {}
@@ -162,7 +170,7 @@ fn split_commands(number: usize, line: &str) -> Vec<Command> {
 
         let is_doubled = characters.next_if_eq(&operator).is_some();
         match operator {
-            '#' => break,
+            '#' => while characters.next_if(|character| *character != '\n').is_some() {},
             '<' | '>' => {
                 while characters.next_if(|character| " &".contains(*character)).is_some() {}
                 read_word(&mut characters);
@@ -173,7 +181,9 @@ fn split_commands(number: usize, line: &str) -> Vec<Command> {
                 is_in_pipe = true;
             }
             _ => {
-                let mut command = Command::from_words(Some(number), &std::mem::take(&mut words));
+                let words = std::mem::take(&mut words);
+                let mut command = Command::on_line(number, &words, is_fallback);
+                is_fallback = operator == '|';
                 command.is_in_background = operator == '&' && !is_doubled;
                 commands.push(command);
                 is_in_pipe = false;
@@ -181,7 +191,7 @@ fn split_commands(number: usize, line: &str) -> Vec<Command> {
         }
     }
     if !words.is_empty() {
-        commands.push(Command::from_words(Some(number), &words));
+        commands.push(Command::on_line(number, &words, is_fallback));
     }
     commands
 }
@@ -239,6 +249,16 @@ fn read_variable(characters: &mut Peekable<Chars>) -> String {
 }
 
 impl Command {
+    /// Makes a command of the pasted text. `is_fallback` says that it follows `||`, and so would run
+    /// only after a failure.
+    fn on_line(number: usize, words: &[String], is_fallback: bool) -> Self {
+        let mut command = Self::from_words(Some(number), words);
+        if is_fallback && command.runs_fio() {
+            command.program = Program::Other("|| fio".to_owned());
+        }
+        command
+    }
+
     fn from_words(line: Option<usize>, words: &[String]) -> Self {
         let mut assignments = Vec::new();
         let mut program = Program::None;
@@ -251,6 +271,9 @@ impl Command {
                 assignments.push((name.to_owned(), value.to_owned()));
             } else if matches!(base_name.as_str(), "fio" | "fio.exe" | ".fio.exe" | "${fio}") {
                 program = Program::Fio(words[index + 1..].to_vec());
+                break;
+            } else if let ("for", Some(variable)) = (word.as_str(), words.get(index + 1)) {
+                program = Program::Loop(variable.clone());
                 break;
             } else if WRAPPERS.contains(&base_name.as_str()) {
                 is_wrapped = true;
@@ -269,7 +292,7 @@ impl Command {
         Self { line, assignments, program, is_in_background: false }
     }
 
-    fn runs_fio(&self) -> bool {
+    pub fn runs_fio(&self) -> bool {
         matches!(&self.program, Program::Fio(arguments) if !arguments.is_empty())
     }
 }

@@ -43,7 +43,7 @@ impl AccessOrder {
 
 /// The sizes of one kind of a job's I/O, in bytes.
 #[derive(Debug, Clone, PartialEq)]
-enum BlockSizes {
+pub(super) enum BlockSizes {
     One(u64),
     /// Each multiple of the first size up to the second is equally likely.
     Range(u64, u64),
@@ -61,6 +61,8 @@ pub(super) struct JobWorkload {
     /// The job's block size, or `None` if it has several.
     pub single_block_bytes: Option<u64>,
     pub mean_block_bytes: u64,
+    /// The sizes of a mixed job's reads and writes, or twice those of any other job.
+    pub sizes: [BlockSizes; 2],
 }
 
 /// Takes the options that describe the job's I/O, and adds their translations to `keys`.
@@ -80,6 +82,7 @@ pub(super) fn translate(options: &mut OptionReader, keys: &mut StepKeys) -> JobW
     keys.push_string("do", &format!("{order_word}-{direction_word}"));
     if trims_first {
         keys.push("trim_first", true);
+        refuse_own_trim_size(options);
     }
 
     let read_percent = take_read_percent(options);
@@ -106,7 +109,14 @@ pub(super) fn translate(options: &mut OptionReader, keys: &mut StepKeys) -> JobW
     let read_share = read_percent as f64 / 100.0;
     let mean_bytes = first.mean_bytes() * read_share + second.mean_bytes() * (1.0 - read_share);
     let mean_block_bytes = (mean_bytes.round() as u64).max(1);
-    JobWorkload { order, directions, read_percent, single_block_bytes, mean_block_bytes }
+    JobWorkload {
+        order,
+        directions,
+        read_percent,
+        single_block_bytes,
+        mean_block_bytes,
+        sizes: [first, second],
+    }
 }
 
 /// Parses `rw`. The last value returned says whether each block is trimmed before it is written.
@@ -133,6 +143,19 @@ fn parse_rw(text: &str, kb_base: KbBase) -> Result<(AccessOrder, Directions, boo
         }
     };
     Ok((order, directions, kind == "trimwrite"))
+}
+
+/// Refuses a `trimwrite` job whose TRIMs have another size than its writes, as in `bs=4k,4k,64k`.
+fn refuse_own_trim_size(options: &mut OptionReader) {
+    for name in ["bs", "bsrange", "bssplit"] {
+        let Some(setting) = options.peek_all(name).last() else { continue };
+        if matches!(values::split(&setting.value, ",")[..], [_, write, trim] if write != trim) {
+            options.refuse_job(&format!(
+                "`{name}` gives the TRIMs their own size, and a step trims just the block that it \
+                 then writes"
+            ));
+        }
+    }
 }
 
 /// Takes `rwmixread` and `rwmixwrite`. If a job sets both, the later one applies.
@@ -231,6 +254,13 @@ fn parse_bssplit(text: &str, kb_base: KbBase) -> Result<BlockSizes, Complaint> {
 }
 
 impl BlockSizes {
+    pub fn smallest_bytes(&self) -> u64 {
+        match self {
+            Self::One(bytes) | Self::Range(bytes, _) => *bytes,
+            Self::Mix(weight_by_size) => *weight_by_size.keys().next().expect("a mix has sizes"),
+        }
+    }
+
     fn find_partial_sector(&self) -> Option<u64> {
         let sizes = match self {
             Self::One(bytes) => vec![*bytes],

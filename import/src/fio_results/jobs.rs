@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
 use indexmap::IndexMap;
-use ssdrig_model::event::{StepResult, StepStatus};
+use ssdrig_model::event::StepResult;
 use ssdrig_model::measurement::{ByDirection, FioJob, Measurement};
 use ssdrig_model::note::Note;
 use ssdrig_model::plan::StepKind;
@@ -14,6 +14,7 @@ use ssdrig_model::units::Share;
 use super::figures::{self, whole};
 use super::load::{self, Load};
 use super::options::{JobOptions, cut};
+use super::outcome::step_result;
 use super::schema::{JobEntry, Report};
 
 /// The name of the entry in which a `--client` run adds up all the others.
@@ -25,6 +26,13 @@ const MAX_NAME_CHARS: usize = 100;
 /// A group's time is its jobs' times added up. In a shorter run than this, rounding hides how many
 /// jobs there were.
 const MIN_RUNTIME_TO_COUNT_JOBS_MS: f64 = 20.0;
+
+/// The depth in a job's options is believed if at least this percentage of its I/Os had it.
+const MIN_PERCENT_AT_DEPTH: f64 = 10.0;
+
+/// Copies count as starting together within this share of their runtime, or this many milliseconds.
+const MAX_START_SPREAD: f64 = 0.05;
+const MIN_START_SPREAD_MS: f64 = 20.0;
 
 /// One job of fio's, or one reporting group.
 #[derive(Debug)]
@@ -98,6 +106,7 @@ pub(super) fn from_report(
             Job { name, target: key.target.clone(), options, load: Load::unknown(), rows };
         if key.target != Target::AllClients {
             job.describe_load(copies[0].0, shared_targets.contains(&(key.group, &key.target)));
+            job.note_staggered_copies(copies);
         }
         jobs.push(job);
     }
@@ -193,7 +202,7 @@ fn measurement(
         if !has_reads_and_writes || directions.trim.is_some() {
             mixed = None;
         }
-    } else if !load::verifies(options) {
+    } else if !load::verifies(options) && !entry.has_another_jobs_options() {
         // All the I/Os of a job that has only one direction belong to that direction.
         match load::kind(options) {
             Some(StepKind::SequentialTrim | StepKind::RandomTrim) => directions.trim = mixed.take(),
@@ -240,30 +249,12 @@ fn measurement(
     })
 }
 
-fn step_result(entry: &JobEntry, options: &JobOptions, measurement: Measurement) -> StepResult {
-    let mut notes = Vec::new();
-    // An error is as likely to be a wrong option as a bad drive, so the step does not count as
-    // failed.
-    let mut status = StepStatus::Done;
-    if entry.total_err > 0 {
-        notes.push(Note::fio_ignored_errors(entry.total_err));
-    }
-    if entry.error != 0 && entry.total_err == 0 {
-        notes.push(Note::fio_error(entry.error));
-        status = StepStatus::Interrupted;
-    } else if measurement.headline().ios == 0 {
-        notes.push(Note::fio_did_nothing());
-        status = StepStatus::Skipped;
-    }
-    if load::is_buffered(options) {
-        notes.push(Note::buffered_job());
-    }
-    StepResult { status, notes, measurement: Some(measurement) }
-}
-
 impl Job {
     /// Sets the job's load, and notes any doubt about it. `entry` is that of the job's first copy.
     fn describe_load(&mut self, entry: &JobEntry, has_other_jobs_on_drive: bool) {
+        if entry.has_another_jobs_options() {
+            return self.add_note(&Note::unlisted_jobs());
+        }
         let copies = self.rows.len() as u32;
         let stated_workers = match self.options.get("numjobs") {
             Some(text) => load::count(text),
@@ -282,16 +273,42 @@ impl Job {
             workers = if is_whole && copies == 1 { Some(jobs.round() as u32) } else { None };
         }
 
+        let mut queue_depth = load::queue_depth(&self.options);
+        if let Some(depth) = queue_depth
+            && !load::may_let_queue_drain(&self.options)
+            && entry.percent_at_depth(depth).is_some_and(|percent| percent < MIN_PERCENT_AT_DEPTH)
+        {
+            notes.push(Note::fio_other_depth(depth));
+            queue_depth = None;
+        }
+
         let measurement = self.rows[0].measurement.as_ref().expect("every row has a measurement");
-        self.load = Load::new(&self.options, workers, measurement);
+        self.load = Load::new(&self.options, workers, queue_depth, measurement);
         if has_other_jobs_on_drive {
             notes.push(Note::concurrent_jobs());
         }
         if has_other_jobs_on_drive || copies > 1 {
             self.load.workload = None;
         }
+        for note in &notes {
+            self.add_note(note);
+        }
+    }
+
+    /// Adds a note if the job's `copies` started at different times, which their total ignores.
+    fn note_staggered_copies(&mut self, copies: &[(&JobEntry, JobOptions)]) {
+        let starts_ms = copies.iter().filter_map(|(entry, _)| entry.job_start);
+        let spread_ms = starts_ms.clone().fold(0.0, f64::max) - starts_ms.fold(f64::MAX, f64::min);
+        if spread_ms
+            > (copies[0].0.longest_runtime_ms() * MAX_START_SPREAD).max(MIN_START_SPREAD_MS)
+        {
+            self.add_note(&Note::staggered_copies());
+        }
+    }
+
+    fn add_note(&mut self, note: &Note) {
         for row in &mut self.rows {
-            row.notes.extend(notes.iter().cloned());
+            row.notes.push(note.clone());
         }
     }
 }

@@ -66,15 +66,19 @@ impl Load {
     }
 
     /// Describes the load of a job that has these `options`, ran in `workers` copies, and measured
-    /// `measurement`.
-    pub fn new(options: &JobOptions, workers: Option<u32>, measurement: &Measurement) -> Self {
+    /// `measurement`. `queue_depth` is `None` if it is not known.
+    pub fn new(
+        options: &JobOptions,
+        workers: Option<u32>,
+        queue_depth: Option<u32>,
+        measurement: &Measurement,
+    ) -> Self {
         let Some(kind) =
             kind(options).filter(|kind| has_directions_of(*kind, measurement, options))
         else {
             return Self::unknown();
         };
         let reads = kind.fixed_read_share().or_else(|| read_share(options));
-        let queue_depth = queue_depth(options);
         let most_in_flight = u64::from(queue_depth.unwrap_or(1)) * u64::from(workers.unwrap_or(1));
         let block_bytes = block_bytes(options, measurement, most_in_flight);
 
@@ -169,11 +173,18 @@ pub(super) fn count(text: &str) -> Option<u32> {
     text.trim().parse().ok().filter(|count| *count > 0)
 }
 
-fn queue_depth(options: &JobOptions) -> Option<u32> {
+pub(super) fn queue_depth(options: &JobOptions) -> Option<u32> {
     if SYNCHRONOUS_ENGINES.contains(&engine(options)?) {
         return Some(1);
     }
     count(options.get("iodepth").unwrap_or("1"))
+}
+
+/// Whether the options ask for something that keeps the job's queue from staying full.
+pub(super) fn may_let_queue_drain(options: &JobOptions) -> bool {
+    let is_batching = |name: &str| name.starts_with("iodepth_batch") || name == "iodepth_low";
+    !complications(options).is_empty()
+        || options.iter().any(|(name, value)| is_batching(name) && value != "1")
 }
 
 fn read_share(options: &JobOptions) -> Option<Share> {

@@ -14,6 +14,7 @@ mod jobs;
 mod layout;
 mod load;
 mod options;
+mod outcome;
 mod schema;
 #[cfg(test)]
 mod tests;

@@ -69,6 +69,12 @@ pub(super) fn cut(text: &str, max_chars: usize) -> String {
     text.chars().take(max_chars - 1).chain(['…']).collect()
 }
 
+impl OptionList {
+    pub fn get(&self, wanted: &str) -> Option<&str> {
+        self.0.iter().rfind(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+    }
+}
+
 impl GlobalOptions {
     fn of_host(&self, host: Option<&str>) -> Option<&OptionList> {
         let is_of_host = |list: &&OptionList| {

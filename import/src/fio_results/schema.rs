@@ -39,6 +39,12 @@ pub(super) struct JobEntry {
     pub elapsed: Option<f64>,
     /// The milliseconds for which the job ran. For a group, this is the sum over its jobs.
     pub job_runtime: Option<f64>,
+    /// When the job began, in milliseconds since the Unix epoch.
+    pub job_start: Option<f64>,
+    /// The percentage of the I/Os that were sent at each queue depth. A key such as `4` stands for
+    /// the depths up to the next key, and the last key is `>=64`.
+    #[serde(default)]
+    pub iodepth_level: BTreeMap<String, Option<f64>>,
     /// The server that ran the job, with `--client`.
     pub hostname: Option<String>,
     #[serde(rename = "job options")]
@@ -98,6 +104,23 @@ impl Report {
 }
 
 impl JobEntry {
+    /// Returns the percentage of the I/Os that were sent at about this queue `depth`, if fio says.
+    pub fn percent_at_depth(&self, depth: u32) -> Option<f64> {
+        if self.iodepth_level.values().all(|percent| percent.unwrap_or(0.0) == 0.0) {
+            return None;
+        }
+        let key = if depth >= 64 { ">=64".to_owned() } else { (1 << depth.ilog2()).to_string() };
+        *self.iodepth_level.get(&key)?
+    }
+
+    /// Whether the options are another job's. fio names a group after its first job, and echoes the
+    /// options of its last.
+    pub fn has_another_jobs_options(&self) -> bool {
+        // fio cuts a long name short, and may echo a variable as it was written.
+        let name = self.options.as_ref().and_then(|options| options.get("name"));
+        name.is_some_and(|name| !name.starts_with(&self.jobname) && !name.contains('$'))
+    }
+
     /// The runtime of each direction that has one, in milliseconds.
     pub fn runtimes_ms(&self) -> impl Iterator<Item = f64> {
         let directions = [&self.read, &self.write, &self.trim, &self.mixed];

@@ -420,14 +420,44 @@ proptest! {
 
 #[test]
 fn different_jobs_with_one_name_keep_their_own_loads() {
-    let run = import(&[job("a", "bs=4k"), job("a", "rw=read bs=16k")]);
-    let labels = labels(&run);
-    assert!(labels[0].contains("4 KiB") && labels[1].contains("16 KiB"), "{labels:?}");
-    assert!(!labels.join(" ").contains("workers"), "{labels:?}");
+    let run = import(&[job("a", ""), job("a", "rw=read")]);
+    assert_eq!(
+        labels(&run),
+        [
+            "a do=random-read block_size=4KiB workers=1 queue_depth=1",
+            "a do=sequential-read block_size=4KiB workers=1 queue_depth=1"
+        ]
+    );
 }
 
 #[test]
 fn an_impossible_runtime_is_refused() {
     let job = with(job("a", ""), json!({"read": with(stats(), json!({"runtime": 1e30}))}));
     assert!(refusal(&report(&[job]).to_string()).contains("`runtime` is 1e30"));
+}
+
+#[test]
+fn options_that_the_figures_contradict_are_not_believed() {
+    let levels = json!({"iodepth_level": {"1": 97.0, "8": 3.0, ">=64": 0.0}});
+    let run = import(&[with(job("a", "ioengine=libaio iodepth=8"), levels.clone())]);
+    assert_eq!(note_codes(&run), ["fio-other-depth"]);
+    assert!(!point(&run).contains("queue_depth"));
+    assert!(note_codes(&import(&[with(job("a", "ioengine=libaio"), levels)])).is_empty());
+
+    let mut group = with(job("a", "name=b rw=randwrite"), json!({"mixed": stats()}));
+    group.as_object_mut().unwrap().remove("read");
+    let run = import(&[group]);
+    assert_eq!(note_codes(&run), ["unlisted-jobs"]);
+    assert_eq!(first_measurement(&run).tallies.write.ios, 0);
+}
+
+#[test]
+fn a_job_that_did_not_measure_what_it_seems_to_gets_a_note() {
+    assert_eq!(note_codes(&import(&[job("a", "time_based=1 runtime=1m")])), ["fio-cut-short"]);
+    assert!(note_codes(&import(&[job("a", "time_based=1 runtime=2")])).is_empty());
+    assert_eq!(note_codes(&import(&[job("a", "ioengine=null")])), ["fio-no-drive"]);
+
+    let copy = |start_ms: u64| with(job("a", "numjobs=2"), json!({"job_start": start_ms}));
+    assert_eq!(note_codes(&import(&[copy(1000), copy(1700)])), ["staggered-copies"; 2]);
+    assert!(note_codes(&import(&[copy(1000), copy(1010)])).is_empty());
 }

@@ -191,8 +191,8 @@ impl LineParser for ColumnParser {
         let mut assumptions = Vec::new();
         if self.table.is_doubtful && self.stated.format.is_none() {
             assumptions.push(format!(
-                "the trace was read in the format {}, although its times are unlike that format's; \
-                 if that is wrong, use --format, or trace_format in a replay step",
+                "the trace was read in the format {}, although its times or its header are unlike \
+                 that format's; if that is wrong, use --format, or trace_format in a replay step",
                 layout.format.name()
             ));
         }

@@ -96,6 +96,17 @@ impl LineParser for IologParser {
         let device_id = hash_device_name([file]);
         Ok(Some(UncheckedRequest { at_ns: self.now_ns, device_id, op, offset, bytes, depth: None }))
     }
+
+    fn remarks(&self) -> Vec<String> {
+        if self.has_timestamps || self.now_ns == 0 {
+            return Vec::new();
+        }
+        vec![
+            "each `wait` was read as microseconds since the last one, as fio's manual says, \
+             although fio itself takes it for milliseconds since its start"
+                .to_owned(),
+        ]
+    }
 }
 
 /// Parses `FILE ACTION [OFFSET LENGTH]`. Returns `None` if the line only adds, opens or closes a

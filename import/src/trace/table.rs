@@ -141,7 +141,13 @@ impl Table {
         if first_row > table.title_lines && 2 * rows < lines.count() {
             return None;
         }
-        table.is_doubtful = !(layout.is_typical)(&Vec::from_iter(table.cells(head[first_row])));
+        let is_typical = (layout.is_typical)(&Vec::from_iter(table.cells(head[first_row])));
+        // A header that is not this format's may give the columns other meanings.
+        let has_other_header = separator != SPACES
+            && head[..table.title_lines]
+                .iter()
+                .any(|line| table.cells(line).count() == table.columns.len());
+        table.is_doubtful = !is_typical || (has_other_header && layout.op_code != OpCode::Scsi);
         Some((table, rows))
     }
 

@@ -347,6 +347,7 @@ fn a_file_that_fits_two_formats_is_refused_until_one_is_stated() {
 fn a_file_that_is_unlike_the_published_ones_says_which_format_was_assumed() {
     for (text, format) in [
         ("0,16,32,0,3\n1,16,32,1,3", "tencent"),
+        ("time,offset,size,is_read,disk\n1540000000,1048576,4096,1,0", "tencent"),
         ("Timestamp,Offset,Size,IOType\n1000,1048576,4096,1", "tencent"),
         ("timestamp,opcode,offset,length\n0.5,W,0,4096\n10.5,R,0,4096", "alibaba"),
     ] {

@@ -1,6 +1,9 @@
 //! The notes (warnings on a row of results) about a job that was imported from fio's output.
 
+use std::time::Duration;
+
 use super::Note;
+use crate::units::rough_duration;
 
 impl Note {
     /// The job ended with the error number `errno`, which belongs to the system that fio ran on.
@@ -22,6 +25,37 @@ impl Note {
              I/O may be much faster or slower than a good one."
         );
         Self::caveat("fio-ignored-errors", text)
+    }
+
+    pub fn fio_cut_short(elapsed: Duration, runtime: Duration) -> Self {
+        let text = format!(
+            "The job ran for {} of its runtime of {}. fio was probably interrupted.",
+            rough_duration(elapsed),
+            rough_duration(runtime)
+        );
+        Self::caveat("fio-cut-short", text)
+    }
+
+    pub fn fio_without_storage(engine: &str) -> Self {
+        let text = format!("With `ioengine={engine}`, fio sends no I/O to any drive.");
+        Self::caveat("fio-no-drive", text)
+    }
+
+    /// The job's options give this queue `depth`, and its figures another.
+    pub fn fio_other_depth(depth: u32) -> Self {
+        let text = format!(
+            "The options give a queue depth of {depth}, but fio sent few I/Os at that depth. They \
+             may be another job's, because fio echoes only one set of global options."
+        );
+        Self::caveat("fio-other-depth", text)
+    }
+
+    pub fn staggered_copies() -> Self {
+        Self::caveat(
+            "staggered-copies",
+            "The job's copies started at different times, so their total is more than the drive \
+             did at once.",
+        )
     }
 
     pub fn buffered_job() -> Self {

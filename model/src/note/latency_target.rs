@@ -14,7 +14,7 @@ impl Note {
     pub fn no_rate_meets_target(target: LatencyTarget, iops: u64, latency: Duration) -> Self {
         let text = format!(
             "No rate meets the target of {target}: the latency was {} even at {iops} IOPS, the \
-             lowest rate tried. The step was measured at that rate. Raise latency_target, or \
+             lowest rate tried. The JSON has a measurement at that rate. Raise latency_target, or \
              lower latency_percentile.",
             rough_duration(latency)
         );

@@ -77,7 +77,8 @@ impl Load {
         let visits_every_block = self.writes_in_order()
             || (self.reads == Share::NONE
                 && self.options.distribution == RandomDistribution::Permutation);
-        visits_every_block && self.duration.is_none() && self.bytes >= Some(self.span_bytes())
+        let is_long_enough = self.is_fill() || self.bytes >= Some(self.span_bytes());
+        visits_every_block && is_long_enough && self.duration.is_none()
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod drive;
 mod event;
+mod first_release;
 mod gate;
 mod health;
 mod measurement;
@@ -25,6 +26,7 @@ use std::time::{Duration, SystemTime};
 use prost::Message;
 use ssdrig_model::ids::TraceHash;
 
+pub use self::first_release::remove_reports_unknown_to_first_release;
 use crate::transport::BATCH_BYTES;
 use crate::v1;
 

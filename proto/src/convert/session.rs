@@ -7,6 +7,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
 
+use super::first_release::reduced_for_first_release;
 use super::run::parse_run_key;
 use super::{Malformed, WireEnum, convert_all, convert_required};
 use crate::v1;
@@ -121,34 +122,6 @@ impl From<&ToAgent> for v1::OpenSessionResponse {
         };
         Self { message: Some(message) }
     }
-}
-
-/// Returns `header` without its reports, gates and tracked figures, if any of them has a kind or a
-/// metric that the first release lacks.
-///
-/// An agent of that release drops its connection when it cannot read an assignment, and would get
-/// the same assignment each time that it came back. With the reduced header it gets as far as
-/// compiling the plan, which it refuses with a reason.
-fn reduced_for_first_release(header: &v1::RunHeader) -> Option<v1::RunHeader> {
-    let outline = header.outline.as_ref()?;
-    let tracked = outline.steps.iter().flat_map(|step| &step.rounds).flat_map(|step| &step.tracked);
-    let mut metrics = tracked
-        .map(|figure| figure.metric)
-        .chain(outline.reports.iter().map(|report| report.metric))
-        .chain(outline.gates.iter().map(|gate| gate.metric));
-
-    // These are the highest values of their enums in the first release.
-    let is_known = metrics.all(|metric| metric <= v1::Metric::BusySeconds as i32)
-        && outline.reports.iter().all(|report| report.kind <= v1::ReportKind::SteadyState as i32);
-    if is_known {
-        return None;
-    }
-
-    let mut outline = v1::Outline { reports: Vec::new(), gates: Vec::new(), ..outline.clone() };
-    for rounds in outline.steps.iter_mut().flat_map(|step| &mut step.rounds) {
-        rounds.tracked.clear();
-    }
-    Some(v1::RunHeader { outline: Some(outline), references: Vec::new(), ..header.clone() })
 }
 
 impl TryFrom<v1::OpenSessionResponse> for ToAgent {

@@ -10,6 +10,7 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::plan::StepOutline;
 use ssdrig_model::results::Series;
+use ssdrig_model::units::format_size;
 
 use super::{ComparisonSide, imported, side_letter};
 use crate::display;
@@ -166,12 +167,17 @@ fn condition_warnings<'a>(
 }
 
 /// Returns the conditions under which a side ran. Every side has the same ones, in the same order.
-fn conditions<'a>(side: &ComparisonSide<'a>, shown_steps: &[StepKey<'a>]) -> [Condition; 8] {
+fn conditions<'a>(side: &ComparisonSide<'a>, shown_steps: &[StepKey<'a>]) -> [Condition; 9] {
     let header = &side.run.header;
     let model_source = if model_file(side.drive).is_some() { "a file" } else { "built-in" };
     let setup = match &side.drive.setup {
         Some(setup) => display::setup(setup),
         None => "not recorded".to_owned(),
+    };
+    let file_size = if side.drive.is_temporary_file() {
+        format_size(side.drive.capacity_bytes)
+    } else {
+        "none".to_owned()
     };
     let drives_at_once = if header.target.together { header.bays } else { 1 };
 
@@ -189,6 +195,7 @@ fn conditions<'a>(side: &ComparisonSide<'a>, shown_steps: &[StepKey<'a>]) -> [Co
         Condition { name: "host", value: side.drive.host.clone() },
         Condition { name: "source of the simulator model", value: model_source.to_owned() },
         Condition { name: "host's set-up", value: setup },
+        Condition { name: "size of the temporary file", value: file_size },
         Condition { name: "version of ssdrig", value: header.version.clone() },
         Condition { name: "number of drives working at once", value: drives_at_once.to_string() },
         Condition { name: "engine", value: list_distinct(engines, "unknown") },

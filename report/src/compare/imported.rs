@@ -16,6 +16,10 @@ use crate::step::{PointKey, StepKey};
 /// The introduction names at most this many of a side's matches.
 const MAX_LISTED_MATCHES: usize = 8;
 
+const MATCHING_RULE: &str = "A job matches a step of the same kind, block size, queue depth, \
+    workers and mix, if no other job does. Each must run alone and unthrottled, with one block size \
+    and uniform addresses, and `numjobs` needs `group_reporting`.";
+
 /// Files each imported job under every step of ours that has the same workload. If all the sides
 /// are imported, the jobs of the first side take the place of our steps.
 pub fn match_by_workload(sides: &mut [ComparisonSide]) {
@@ -107,17 +111,24 @@ pub(super) fn pair_warning<'a>(
         (true, false) => "A was".to_owned(),
         (false, _) => format!("{letter} was"),
     };
-    if first.results_by_step.keys().any(|step| side.results_by_step.contains_key(step)) {
+    let has_partner = |step: &StepKey<'a>| {
+        first.results_by_step.contains_key(step) && side.results_by_step.contains_key(step)
+    };
+    if !first.results_by_step.keys().any(has_partner) {
         return format!(
-            "{subject} imported from fio. Nothing shows that A and {letter} had the same span, \
-             duration, data or host, or found their drives in the same state."
+            "{subject} imported from fio, and no step of A matches one of {letter}. {MATCHING_RULE}"
         );
     }
-    format!(
-        "{subject} imported from fio, and no step of A matches one of {letter}. A job matches a \
-         step of the same kind, block size, queue depth, workers and mix, if no other job does. \
-         Each must run alone and unthrottled, and `numjobs` needs `group_reporting`."
-    )
+
+    let mut warning = format!(
+        "{subject} imported from fio. Nothing shows that A and {letter} had the same span, \
+         duration, data or host, or found their drives in the same state."
+    );
+    let imported = if side.drive.is_imported() { side } else { first };
+    if !imported.results_by_step.keys().all(has_partner) {
+        warning += &format!(" Some of the jobs match no step. {MATCHING_RULE}");
+    }
+    warning
 }
 
 /// Returns the warnings about comparing the imported ones among `sides` by `metric`.

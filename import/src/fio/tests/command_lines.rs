@@ -27,6 +27,13 @@ fn a_pasted_command_means_what_its_job_file_does() {
         command.replace(" --", " \\\n> --"),
         command.replace(" --", " \\ --"),
         command.replace(" --", "\n--"),
+        command.replace(" --", " `\n--"),
+        command.replace(" --", " \\\n# --rw=write \\\n--"),
+        command.replace(" --", "\n# --rw=write\n--"),
+        command.replace(" --", " \\ # it's so\n--"),
+        format!("`{command}`"),
+        format!("{command} --readonly || fio --name=b --rw=write"),
+        format!("OPTS=\"{ARGUMENTS}\"\nfio --name='my job' $OPTS"),
         command.replace(" --", "\u{a0}–").replace("'my job'", "“my job”"),
         command.replace("--", "-").replace('=', " "),
         command.replace("--norandommap", "--norandom"),
@@ -76,6 +83,9 @@ fn a_command_in_a_job_files_comment_is_only_a_comment() {
 fn another_command_that_is_left_out_is_named() {
     let imported = import_text("sudo blkdiscard /dev/x\nfio --name=a --direct=1").unwrap();
     assert!(imported.warnings[0].contains("`blkdiscard`"), "{:?}", imported.warnings);
+
+    let imported = import_text("fio --name=a --direct=1\nbs=8k").unwrap();
+    assert!(imported.warnings[0].contains("`bs=`"), "{:?}", imported.warnings);
 }
 
 #[test]
@@ -86,6 +96,8 @@ fn a_bad_command_is_refused_with_its_cause() {
         ("fio --name=a --size=$(blockdev --getsize64 /dev/x)", "`size` cannot be imported"),
         ("fio --name=a rw=read", "`rw=read` is not an option"),
         ("fio --name=a --bs", "`bs`"),
+        ("fio --name=a --rw=write --readonly", "`--readonly`"),
+        ("bs=4k\nfor bs in 8k 64k; do fio --name=a --bs=$bs; done", "a loop over `bs`"),
         ("fio --name=a --iodepth --rw=read", "`iodepth` cannot be imported: it has no value"),
     ] {
         let error = import_text(text).unwrap_err();

@@ -39,6 +39,8 @@ fn jobs_that_a_plan_would_run_differently_are_refused() {
         ("[a] rw=randrw rate=,1m", "only one direction"),
         ("[a] filename=/dev/p [b] filename=/dev/q rw=write", "different work"),
         ("[a] exitall size=1m [b] size=2m", "`exitall`"),
+        ("[a] rw=trimwrite bs=4k,4k,64k", "TRIMs their own size"),
+        ("[a] rate_min=1m [b]", "the same limits"),
         ("[a] prioclass=1 [b] prioclass=3", "priority"),
         ("[a] [b] [c] wait_for=a", "`wait_for`"),
         ("[a] ss=iops:5% ss_dur=10 runtime=60", "time_based"),
