@@ -70,7 +70,7 @@ fn a_job_has_fios_defaults_and_units() {
         ),
         (
             "rw=randread bssplit=64k/20:4k/:512/ numjobs=4 rate_iops=100",
-            "random-read, 512B:40 4KiB:40 64KiB:20 at depth 1, for 4x, 4 workers, at 400 IOPS",
+            "random-read, 512B:40 4KiB:40 64KiB:20 at depth 1, for 4x, 4 workers, at 200KiB/s",
         ),
     ] {
         assert_eq!(step_summaries(&format!("[a] {options}")), [format!("a: {expected}")]);
