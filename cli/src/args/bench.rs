@@ -22,7 +22,8 @@ pub struct BenchArgs {
     #[arg(long, alias = "bs", value_name = "SIZE", value_parser = step_value_parser("block_size"))]
     block_size: Option<String>,
     /// Keep this many I/Os outstanding in each worker [default: 1, or 128 with a latency_target]
-    #[arg(long, alias = "iodepth", value_name = "N", value_parser = step_value_parser("queue_depth"))]
+    #[arg(long, alias = "iodepth", value_name = "N")]
+    #[arg(value_parser = step_value_parser("queue_depth"))]
     queue_depth: Option<String>,
     /// Send the I/Os from this many threads [default: 1]
     #[arg(long, alias = "numjobs", value_name = "N", value_parser = step_value_parser("workers"))]
@@ -38,7 +39,7 @@ pub struct BenchArgs {
     /// input.
     #[arg(long, value_name = "PLAN", conflicts_with = "kind")]
     pub plan: Option<String>,
-    /// Change one key of the plan, as in bench.rate=100MB/s. With --do, the `bench.` can be left out.
+    /// Change one key of the plan, as in bench.rate=100MB/s. With --do, `bench.` is optional.
     #[arg(long = "set", value_name = "STEP.KEY=VALUE")]
     pub sets: Vec<String>,
     /// Divide every duration and warm-up by N, for a quick trial.

@@ -8,8 +8,8 @@ const MAX_EXPRESSION_BYTES: usize = 256;
 /// Every whole number up to this one is exact in an `f64`.
 const MAX_RESULT: f64 = (1u64 << 53) as f64;
 
-/// How tightly each operator binds in fio. A unit is an operator that follows its operand, and binds
-/// less tightly than `*` and `/`. So `(1m/4k)` is `((1m/4)k)`.
+/// How tightly each operator binds in fio. A unit is an operator that follows its operand, and
+/// binds less tightly than `*` and `/`. So `(1m/4k)` is `((1m/4)k)`.
 const PRECEDENCES: [(&str, u8); 4] = [("+-", 1), ("*/", 3), ("^", 4), ("%", 5)];
 const UNIT_PRECEDENCE: u8 = 2;
 

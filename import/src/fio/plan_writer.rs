@@ -115,8 +115,8 @@ impl PlanWriter {
         self.text.insert_str(track_position, &format!("track = [{}]\n", figures.join(", ")));
     }
 
-    /// Writes the group as one `table`, and returns the names that it used. `suffix` ends each name,
-    /// and `adapt` gives the keys to write for each stream's.
+    /// Writes the group as one `table`, and returns the names that it used. `suffix` ends each
+    /// name, and `adapt` gives the keys to write for each stream's.
     fn write_step(
         &mut self,
         table: &str,

@@ -249,8 +249,8 @@ fn read_variable(characters: &mut Peekable<Chars>) -> String {
 }
 
 impl Command {
-    /// Makes a command of the pasted text. `is_fallback` says that it follows `||`, and so would run
-    /// only after a failure.
+    /// Makes a command of the pasted text. `is_fallback` says that it follows `||`, and so would
+    /// run only after a failure.
     fn on_line(number: usize, words: &[String], is_fallback: bool) -> Self {
         let mut command = Self::from_words(Some(number), words);
         if is_fallback && command.runs_fio() {

@@ -55,11 +55,12 @@ pub(super) fn to_json(report: &ComparisonReport) -> Value {
         }));
     }
 
+    let metrics: Vec<_> = report.comparisons.iter().map(|comparison| comparison.metric).collect();
     json!({
         "schema": SCHEMA_VERSION,
-        "metric": report.comparisons[0].metric.name(),
-        "metrics": report.comparisons.iter().map(|comparison| comparison.metric.name()).collect::<Value>(),
-        "direction": report.comparisons[0].metric.direction_name(),
+        "metric": metrics[0].name(),
+        "metrics": metrics.iter().map(|metric| metric.name()).collect::<Value>(),
+        "direction": metrics[0].direction_name(),
         "sides": sides,
         "warnings": report.warnings(),
         "lines": lines,

@@ -17,8 +17,8 @@ use crate::step::{PointKey, StepKey};
 const MAX_LISTED_MATCHES: usize = 8;
 
 const MATCHING_RULE: &str = "A job matches a step of the same kind, block size, queue depth, \
-    workers and mix, if no other job does. Each must run alone and unthrottled, with one block size \
-    and uniform addresses, and `numjobs` needs `group_reporting`.";
+    workers and mix, if no other job does. Each must run alone and unthrottled, with one block \
+    size and uniform addresses, and `numjobs` needs `group_reporting`.";
 
 /// Files each imported job under every step of ours that has the same workload. If all the sides
 /// are imported, the jobs of the first side take the place of our steps.
