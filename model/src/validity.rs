@@ -343,6 +343,7 @@ fn has_written_all_it_touched(load: &Load, step_bytes: u64, cumulative_bytes: u6
     let writes_each_block_once = load.reads == Share::NONE && load.stride_bytes() == block_bytes;
     match load.options.distribution {
         RandomDistribution::Zones(_) | RandomDistribution::Skewed(_) => false,
+        RandomDistribution::Precondition { .. } => true,
         RandomDistribution::Permutation if writes_each_block_once => step_bytes >= span_bytes,
         RandomDistribution::Uniform | RandomDistribution::Permutation => {
             cumulative_bytes / span_bytes >= SPANS_TO_COVER_AT_RANDOM

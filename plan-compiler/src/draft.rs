@@ -23,6 +23,7 @@ const DEFAULT_ROUNDS: u32 = 25;
 const DEFAULT_RANDOM_BLOCK_BYTES: u32 = 4 * KIB as u32;
 const DEFAULT_SEQUENTIAL_BLOCK_BYTES: u32 = 128 * KIB as u32;
 const DEFAULT_MIXED_READS: Share = Share::percent(50);
+const DEFAULT_SPARE: Share = Share::percent(15);
 const DEFAULT_LATENCY_PERCENTILE: Share = Share::percent(99);
 
 /// Under a latency target, the rate decides how many I/Os are outstanding. The queue only needs to
@@ -49,6 +50,7 @@ pub(crate) struct Draft {
     pub options: IoOptions,
     /// Each distribution of addresses that a key asks for, with that key. There may be only one.
     pub distributions: Vec<(&'static str, RandomDistribution)>,
+    pub spare: Option<Share>,
     pub read_rate: Option<Rate>,
     pub write_rate: Option<Rate>,
     pub latency_target: Option<Duration>,
@@ -122,6 +124,7 @@ impl Draft {
             | StepKind::RandomWrite
             | StepKind::RandomMixed
             | StepKind::Fill
+            | StepKind::Precondition
             | StepKind::Verify
             | StepKind::Replay => Ok(StepAction::Transfer(self.into_transfer(kind)?)),
             StepKind::Trim => Ok(StepAction::Trim(self.region())),
@@ -170,6 +173,10 @@ impl Draft {
         let reads = self.resolve_mix(kind, access)?;
         let block_bytes = self.resolve_sizes(access, reads);
         self.resolve_distribution()?;
+        if kind == StepKind::Precondition {
+            let spare = self.spare.unwrap_or(DEFAULT_SPARE);
+            self.options.distribution = RandomDistribution::Precondition { spare };
+        }
         let visits_each_block_once =
             !kind.is_workload() || self.options.distribution == RandomDistribution::Permutation;
         if visits_each_block_once && self.options.varied_sizes.is_some() {

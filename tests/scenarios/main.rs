@@ -51,6 +51,7 @@ mod local;
 mod methods;
 mod percentiles;
 mod plans;
+mod precondition;
 mod quarantine;
 mod read_only;
 mod remote_drives;

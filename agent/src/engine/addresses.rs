@@ -11,7 +11,8 @@ use ssdrig_model::plan::RandomDistribution;
 use ssdrig_model::task::Load;
 
 use super::permutation::Permutation;
-use super::random::{ALWAYS, draw_32_bits, draw_below};
+use super::precondition::PreconditionOrder;
+use super::random::{ALWAYS, WorkerSeed, draw_32_bits, draw_below};
 use super::skew::SkewedBlocks;
 
 /// An endless sequence of addresses for one worker.
@@ -36,6 +37,8 @@ pub(super) enum Addresses {
     Permuted(Blocks, Permutation),
     /// A few of the blocks get most of the I/Os.
     Skewed(Blocks, Box<SkewedBlocks>),
+    /// The I/Os visit each block once in a random order, and some of the blocks again.
+    Precondition(Blocks, Box<PreconditionOrder>),
 }
 
 /// The evenly spaced addresses at which one worker may start an I/O.
@@ -101,7 +104,8 @@ impl Addresses {
         addresses
     }
 
-    pub fn random(load: &Load, worker: u32) -> Self {
+    pub fn random(load: &Load, seed: WorkerSeed) -> Self {
+        let worker = seed.worker;
         let blocks = Blocks::for_worker(load, worker, 0..load.block_count());
         match load.options.distribution {
             RandomDistribution::Uniform => Self::Uniform(blocks),
@@ -110,6 +114,16 @@ impl Addresses {
             }
             RandomDistribution::Skewed(skew) => {
                 Self::Skewed(blocks, Box::new(SkewedBlocks::new(skew, blocks.count)))
+            }
+            RandomDistribution::Precondition { .. } => {
+                // The workers take the step's writes in rotation.
+                let own_share = |writes: u64| {
+                    writes.saturating_sub(worker.into()).div_ceil(load.options.workers.into())
+                };
+                let writes = load.precondition_writes().expect("the load is a precondition");
+                let mut order = PreconditionOrder::new(blocks.count, own_share(writes), seed.rng());
+                order.skip(own_share(load.earlier_bytes / u64::from(load.block_bytes)));
+                Self::Precondition(blocks, Box::new(order))
             }
             RandomDistribution::Zones(_) => {
                 let mut zones = Vec::new();
@@ -134,7 +148,7 @@ impl Addresses {
             Self::Uniform(blocks) | Self::Permuted(blocks, _) | Self::Skewed(blocks, _) => {
                 blocks.count
             }
-            Self::Strided { blocks, .. } => blocks.count,
+            Self::Strided { blocks, .. } | Self::Precondition(blocks, _) => blocks.count,
             Self::Zones(zones) => zones.iter().map(|zone| zone.blocks.count).sum(),
         }
     }
@@ -177,6 +191,7 @@ impl Addresses {
             }
             Self::Permuted(blocks, permutation) => (*blocks, permutation.next(rng)),
             Self::Skewed(blocks, skewed) => (*blocks, skewed.draw(rng)),
+            Self::Precondition(blocks, order) => (*blocks, order.next()),
         };
         (blocks.first_offset + block_index * blocks.stride_bytes, block_bytes)
     }

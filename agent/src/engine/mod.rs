@@ -15,6 +15,7 @@ mod io_errors;
 mod job;
 mod overlap;
 mod permutation;
+mod precondition;
 mod queue;
 mod quota;
 mod random;

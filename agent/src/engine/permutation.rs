@@ -46,6 +46,12 @@ impl Permutation {
         Self { count, half_bits: bits.div_ceil(2).max(1), round_keys, position: 0 }
     }
 
+    /// Makes a permutation whose order is drawn from `rng` at once, for use with
+    /// [`number_at`](Self::number_at).
+    pub fn shuffled(count: u64, rng: &mut Xoshiro256PlusPlus) -> Self {
+        Self { round_keys: std::array::from_fn(|_| rng.next_u64()), ..Self::new(count) }
+    }
+
     /// Drops the rest of the current pass, so that the next number begins a new one.
     pub fn restart(&mut self) {
         self.position = 0;

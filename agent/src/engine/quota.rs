@@ -39,9 +39,10 @@ impl Quota {
         let worker = u64::from(worker);
         let workers = u64::from(load.options.workers);
 
+        let has_passes = !matches!(addresses, Addresses::Zones(_) | Addresses::Precondition(..));
         let passes = if load.access == Access::SinglePass {
             1
-        } else if total.ios % load.block_count() == 0 && !matches!(addresses, Addresses::Zones(_)) {
+        } else if total.ios % load.block_count() == 0 && has_passes {
             total.ios / load.block_count()
         } else {
             // The step does not make whole passes, so its I/Os are simply shared out in rotation.

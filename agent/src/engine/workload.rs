@@ -165,14 +165,14 @@ impl Workload {
             vec![load.range.clone()]
         };
         let addresses = if load.access == Access::Random {
-            Addresses::random(load, worker)
+            Addresses::random(load, seed)
         } else {
             Addresses::in_order(load, &extents, worker)
         };
 
         let mut addresses_by_kind = Vec::new();
         for (kind, load_of_kind) in load.by_kind() {
-            addresses_by_kind.push((kind, Addresses::random(&load_of_kind, worker)));
+            addresses_by_kind.push((kind, Addresses::random(&load_of_kind, seed)));
         }
 
         let quota = Quota::for_worker(load, &extents, &addresses, worker);

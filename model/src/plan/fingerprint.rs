@@ -179,6 +179,7 @@ impl SettingsHasher {
             RandomDistribution::Skewed(Skew::Zipf(exponent)) => self.decimal("zipf", *exponent),
             RandomDistribution::Skewed(Skew::Pareto(fraction)) => self.decimal("pareto", *fraction),
             RandomDistribution::Skewed(Skew::Normal(deviation)) => self.share("normal", *deviation),
+            RandomDistribution::Precondition { spare } => self.share("spare", *spare),
             RandomDistribution::Zones(zones) => {
                 for zone in zones {
                     self.share("zone_ios", zone.ios);

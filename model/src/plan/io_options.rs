@@ -62,6 +62,9 @@ pub enum RandomDistribution {
     Zones(Vec<HotZone>),
     /// A few blocks, scattered over the span, get most of the I/Os.
     Skewed(Skew),
+    /// Every block is written once, and some again, in an order that brings a drive to the steady
+    /// state of random writes. `spare` is the drive's spare area, as a share of the span.
+    Precondition { spare: Share },
 }
 
 /// How popular each block of a span is, like fio's `random_distribution`.
@@ -154,6 +157,7 @@ impl fmt::Display for RandomDistribution {
             Self::Skewed(Skew::Zipf(exponent)) => write!(f, "zipf {exponent}"),
             Self::Skewed(Skew::Pareto(fraction)) => write!(f, "pareto {fraction}"),
             Self::Skewed(Skew::Normal(deviation)) => write!(f, "normal {deviation}"),
+            Self::Precondition { spare } => write!(f, "assuming {spare} spare"),
             Self::Zones(zones) => {
                 let zones: Vec<_> = zones
                     .iter()

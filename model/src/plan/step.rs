@@ -72,6 +72,7 @@ pub enum StepKind {
     RandomMixed,
     RandomTrim,
     Fill,
+    Precondition,
     Trim,
     Purge,
     Flush,
@@ -83,7 +84,7 @@ pub enum StepKind {
 }
 
 impl StepKind {
-    pub const NAMES: [(&str, Self); 17] = [
+    pub const NAMES: [(&str, Self); 18] = [
         ("sequential-read", Self::SequentialRead),
         ("sequential-write", Self::SequentialWrite),
         ("sequential-mixed", Self::SequentialMixed),
@@ -93,6 +94,7 @@ impl StepKind {
         ("random-mixed", Self::RandomMixed),
         ("random-trim", Self::RandomTrim),
         ("fill", Self::Fill),
+        ("precondition", Self::Precondition),
         ("trim", Self::Trim),
         ("purge", Self::Purge),
         ("flush", Self::Flush),
@@ -111,9 +113,11 @@ impl StepKind {
         Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
     }
 
-    /// Whether this is one of the kinds of sequential and random steps.
+    /// Whether this is one of the kinds of sequential and random steps. A `precondition` is not,
+    /// because it only prepares the drive.
     pub fn is_workload(self) -> bool {
         matches!(self.access(), Some(Access::Sequential | Access::Random))
+            && self != Self::Precondition
     }
 
     /// Whether this is a workload of TRIMs alone. A `trim` step is not, because it only prepares
@@ -132,6 +136,7 @@ impl StepKind {
             Self::RandomRead | Self::RandomWrite | Self::RandomMixed | Self::RandomTrim => {
                 Some(Access::Random)
             }
+            Self::Precondition => Some(Access::Random),
             Self::Fill | Self::Verify => Some(Access::SinglePass),
             Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => None,
             Self::Replay => Some(Access::Trace),
@@ -146,7 +151,9 @@ impl StepKind {
             Self::SequentialRead | Self::RandomRead | Self::Verify | Self::Replay => {
                 Some(Share::ALL)
             }
-            Self::SequentialWrite | Self::RandomWrite | Self::Fill => Some(Share::NONE),
+            Self::SequentialWrite | Self::RandomWrite | Self::Fill | Self::Precondition => {
+                Some(Share::NONE)
+            }
             Self::SequentialTrim | Self::RandomTrim => Some(Share::NONE),
             Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => {
                 Some(Share::NONE)

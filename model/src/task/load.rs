@@ -40,6 +40,7 @@ pub struct Load {
     /// The step gets a warning if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
     /// What the earlier rounds of a sequential step have transferred, if it carries on from them.
+    /// The addresses of a `precondition` also begin this far into their order.
     pub earlier_bytes: u64,
     pub options: IoOptions,
 }
@@ -106,7 +107,7 @@ impl Load {
             range.end -= (span_bytes - block_bytes) % stride_bytes;
         }
 
-        let load = Self {
+        let mut load = Self {
             access: transfer.access,
             reads: transfer.reads,
             block_bytes: transfer.block_bytes,
@@ -119,6 +120,9 @@ impl Load {
             earlier_bytes: 0,
             options: options.clone(),
         };
+        if let Some(writes) = load.precondition_writes() {
+            load.bytes = Some(writes * u64::from(load.block_bytes));
+        }
         load.check_that_each_worker_has_a_block()?;
         for (_, load_of_kind) in load.by_kind() {
             load_of_kind.check_that_each_worker_has_a_block()?;
@@ -203,6 +207,15 @@ impl Load {
     /// Whether the load writes all of its range exactly once.
     pub fn is_fill(&self) -> bool {
         self.access == Access::SinglePass && self.writes()
+    }
+
+    /// If this is the load of a `precondition` step, returns how many writes the whole step has.
+    /// That is as many as the drive's flash holds.
+    pub fn precondition_writes(&self) -> Option<u64> {
+        let RandomDistribution::Precondition { spare } = self.options.distribution else {
+            return None;
+        };
+        Some(self.block_count() + spare.of(self.block_count()))
     }
 
     /// Whether the load is that of a `verify` step, which reads through its range once.

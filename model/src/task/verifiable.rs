@@ -31,6 +31,8 @@ impl Load {
             "the writes of a stream, a trace or a mix of block sizes cannot be verified"
         } else if self.trims() || options.latency_target.is_some() {
             "a step that has TRIMs or a latency_target cannot be verified"
+        } else if self.precondition_writes().is_some() {
+            "the writes of a precondition cannot be verified"
         } else if order.is_partly_sequential() || order.is_irregular_sequence() {
             "a step that has `random`, `random_every`, `stride`, `backwards` or `carry_on` cannot \
              be verified"

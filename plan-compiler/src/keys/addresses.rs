@@ -1,6 +1,6 @@
 //! The keys that choose the addresses of a step's I/Os.
 
-use ssdrig_model::plan::{RandomDistribution, Skew};
+use ssdrig_model::plan::{RandomDistribution, Skew, StepKind};
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::{self, Decimal, Extent, Share};
 
@@ -127,6 +127,17 @@ pub(super) static KEYS: &[Key] = &[
             let skew = Skew::Normal(deviation);
             draft.distributions.push(("normal", RandomDistribution::Skewed(skew)));
             Ok(NormalValue::text(deviation))
+        },
+    },
+    Key {
+        name: "spare",
+        about: "How much more flash the drive has than its capacity, such as \"15%\"",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind == StepKind::Precondition,
+        read: |draft, node| {
+            let spare = Share::parse(node.text()?)?;
+            draft.spare = Some(spare);
+            Ok(NormalValue::text(spare))
         },
     },
     Key {

@@ -161,7 +161,8 @@ fn is_mixed(kind: StepKind) -> bool {
     kind.fixed_read_share().is_none()
 }
 
-/// Whether this is a sequential or random step (`is_workload`), a fill, a verify or a replay.
+/// Whether this is a sequential or random step (`is_workload`), a fill, a precondition, a verify
+/// or a replay.
 fn reads_or_writes(kind: StepKind) -> bool {
     kind.access().is_some()
 }
@@ -186,7 +187,7 @@ fn takes_data(kind: StepKind) -> bool {
 }
 
 fn is_random(kind: StepKind) -> bool {
-    kind.access() == Some(Access::Random)
+    kind.is_workload() && kind.access() == Some(Access::Random)
 }
 
 fn is_sequential(kind: StepKind) -> bool {
