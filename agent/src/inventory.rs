@@ -275,6 +275,7 @@ fn describe_simulated_drive(host: &str, model: &Model, place: &ModelBay) -> Driv
         sector_bytes: bay.sector_bytes(),
         is_read_only: false,
         can_trim: bay.can_trim(),
+        can_self_test: Some(true),
         erase_support: EraseSupport { methods: erase_methods, obstacle: None },
         cache: WriteCacheSupport::Unknown,
         outage: None,

@@ -32,6 +32,7 @@ pub fn drive(name: &str) -> Drive {
         sector_bytes: 512,
         is_read_only: false,
         can_trim: true,
+        can_self_test: Some(true),
         erase_support: EraseSupport { methods: vec![EraseMethod::Format], obstacle: None },
         cache: WriteCacheSupport::Switchable,
         outage: None,

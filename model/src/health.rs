@@ -35,9 +35,70 @@ pub struct Health {
     /// The drive's lifetime writes to flash, and the host's lifetime writes to the drive. Both are
     /// in the same unit, which depends on the drive.
     pub flash_and_host_writes: Option<(u64, u64)>,
+    /// An NVMe drive's error log. It has no part in the drive's [status](Self::status), because a
+    /// healthy drive also logs each command that it does not support.
+    pub error_log: Option<ErrorLog>,
+    pub ocp: Option<Box<OcpHealth>>,
     /// Why the health could not be read, worded to fit inside a longer message, as in "it is being
     /// erased".
     pub unknown_because: Option<String>,
+}
+
+/// The Error Information log of an NVMe drive.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ErrorLog {
+    /// The number of entries that the drive has made in its life.
+    pub count: u64,
+    /// The newest entries, with the newest first. A reading in a run has only those that are new
+    /// since the run's previous reading, and so the first reading has none.
+    pub entries: Vec<LoggedError>,
+}
+
+/// One entry of an [`ErrorLog`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LoggedError {
+    /// The drive numbers its entries from 1, over its whole life.
+    pub number: u64,
+    /// The Status Code Type and the Status Code, as in 0x281.
+    pub status: u32,
+    /// The status in words.
+    pub meaning: String,
+    /// Whether the drive only declined a command, which is no fault of the drive.
+    pub is_refusal: bool,
+    /// The submission queue of the command, if the error is about one. The admin queue is 0.
+    pub queue: Option<u32>,
+    pub namespace: Option<u32>,
+    /// The first sector that a media error affected.
+    pub lba: Option<u64>,
+}
+
+/// The extended SMART log (C0h) of a drive that follows the Open Compute Project's Datacenter NVMe
+/// SSD Specification. A field that the drive marks as not kept is `None`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct OcpHealth {
+    /// The bytes that the drive has written to its flash, for the host and for itself.
+    pub flash_bytes_written: Option<u64>,
+    pub flash_bytes_read: Option<u64>,
+    /// The number of retired flash blocks that held user data.
+    pub bad_user_blocks: Option<u64>,
+    /// The number of retired flash blocks that held the drive's own data.
+    pub bad_system_blocks: Option<u64>,
+    /// The number of times that the drive rebuilt data from its parity.
+    pub parity_recoveries: Option<u64>,
+    pub uncorrectable_reads: Option<u64>,
+    /// The most times that any block of user data has been erased.
+    pub max_erase_count: Option<u64>,
+    pub min_erase_count: Option<u64>,
+    /// The number of times that the drive throttled because of heat. This stops at 255.
+    pub throttling_events: Option<u64>,
+    /// How hard the drive is throttling now, from 0 (not at all) to 3.
+    pub throttling_level: Option<u64>,
+    pub correctable_pcie_errors: Option<u64>,
+    /// The number of shutdowns in which the drive could not save all its data.
+    pub incomplete_shutdowns: Option<u64>,
+    pub free_blocks_percent: Option<u64>,
+    /// The energy that the power-loss capacitors hold, as a percentage of what the drive needs.
+    pub capacitor_health_percent: Option<u64>,
 }
 
 /// A drive's health in one word.

@@ -47,6 +47,7 @@ pub mod plan;
 pub mod results;
 pub mod run;
 pub mod selector;
+pub mod self_test;
 pub mod session;
 pub mod steady;
 pub mod task;

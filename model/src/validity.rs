@@ -116,6 +116,7 @@ impl ValidityChecker {
             TaskAction::Trim(range) => self.record_trim(range),
             TaskAction::Erase { .. }
             | TaskAction::Flush
+            | TaskAction::SelfTest(_)
             | TaskAction::Hook(_)
             | TaskAction::Idle(_) => {}
             TaskAction::Rounds | TaskAction::Skip | TaskAction::NotForThisBay => {}

@@ -9,6 +9,7 @@ use ssdrig_model::plan::{
     Region, Replay, ReplayTiming, Rounds, SteadyLimits, StepAction, StepKind, TraceFacts, TraceFit,
     TraceRef, Transfer, VariedSizes, WriteData,
 };
+use ssdrig_model::self_test::SelfTestLength;
 use ssdrig_model::text::Complaint;
 use ssdrig_model::trace_options::TraceOptions;
 use ssdrig_model::units::{self, Amount, Extent, GIB, KIB, Rate, Share};
@@ -56,6 +57,7 @@ pub(crate) struct Draft {
     pub latency_target: Option<Duration>,
     pub latency_percentile: Option<Share>,
     pub method: Option<EraseMethod>,
+    pub self_test_length: SelfTestLength,
     pub timeout: Option<Duration>,
     pub fallback: Vec<PurgeFallback>,
     pub hook: Option<String>,
@@ -133,6 +135,9 @@ impl Draft {
                 timeout: self.timeout,
                 fallback: self.fallback,
             }),
+            StepKind::SelfTest => {
+                Ok(StepAction::SelfTest { length: self.self_test_length, timeout: self.timeout })
+            }
             StepKind::Idle => match self.duration {
                 Some(duration) => Ok(StepAction::Idle(duration)),
                 None => {

@@ -6,12 +6,13 @@ use ssdrig_model::drive::{Drive, EraseMethod, HostSetup, PcieLink, PcieMode};
 use ssdrig_model::event::{Entry, Event, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::fixtures::{drive, ended, source, wrote};
 use ssdrig_model::header::Header;
-use ssdrig_model::health::{Health, HealthPhase, HealthReading};
+use ssdrig_model::health::{ErrorLog, Health, HealthPhase, HealthReading, LoggedError, OcpHealth};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::measurement::profile::{Profile, ProfilePoint};
 use ssdrig_model::measurement::{Lag, Measurement, Percentiles, RoundsSummary, Sample, Score};
 use ssdrig_model::note::Note;
 use ssdrig_model::plan::Plan;
+use ssdrig_model::self_test::{FailingAddress, SelfTestLength, SelfTestResult};
 use ssdrig_model::verification::{Flaw, Verification};
 
 use crate::compile::compile;
@@ -66,13 +67,29 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         profile: Some(Profile(vec![ProfilePoint { elapsed: end, ios: 6, bytes: 7 }])),
         write_cache: Some(false),
         erased_by: Some(EraseMethod::Sanitize),
+        self_test: Some(Box::new(SelfTestResult {
+            failing_segment: Some(7),
+            failing_address: FailingAddress::from_lba(8, 512),
+            ..SelfTestResult::failed(SelfTestLength::Extended, "a read failed")
+        })),
         verification: Some(verification),
         score: Some(Score { printed: "1.5".into(), unit: "s".into() }),
         ..measurement
     };
     let notes = vec![Note::file_backed()];
     let result = StepResult { status: StepStatus::Done, notes, measurement: Some(measurement) };
+    let logged_error = LoggedError {
+        number: 9,
+        status: 0x281,
+        meaning: "Unrecovered Read Error".into(),
+        is_refusal: false,
+        queue: Some(1),
+        namespace: Some(2),
+        lba: Some(3),
+    };
     let health = Health {
+        error_log: Some(ErrorLog { count: 9, entries: vec![logged_error] }),
+        ocp: Some(Box::new(OcpHealth { max_erase_count: Some(4), ..OcpHealth::default() })),
         passed: Some(true),
         temperature_c: Some(-5),
         temperature_warning: Some(true),

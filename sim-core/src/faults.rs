@@ -31,6 +31,14 @@ struct Fault {
     offset: Option<u64>,
 }
 
+/// A `media-error` fault that a drive's self-test would find.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MediaFault {
+    /// The bad address in bytes, if the fault has one.
+    pub offset: Option<u64>,
+}
+
 /// A way in which a drive mishandles a write, and still reports success.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SilentCorruption {
@@ -48,6 +56,13 @@ impl Faults {
     /// Returns whether a `lost` fault has disconnected the drive by `now_ns`.
     pub fn is_lost(&self, now_ns: u64) -> bool {
         self.scheduled.iter().any(|fault| fault.kind == FaultKind::Lost && fault.start_ns <= now_ns)
+    }
+
+    /// Returns the first media error that a read at `at_ns` could meet. Nothing fires.
+    pub fn media_error_by(&self, at_ns: u64) -> Option<MediaFault> {
+        let is_due =
+            |fault: &&Fault| fault.kind == FaultKind::MediaError && fault.start_ns <= at_ns;
+        self.scheduled.iter().find(is_due).map(|fault| MediaFault { offset: fault.offset })
     }
 
     /// Fires the first fault that a command submitted at `now_ns` triggers, if there is one.

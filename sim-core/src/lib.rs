@@ -58,5 +58,6 @@ mod ssd;
 mod timing;
 
 pub use command::{Command, CommandError, Completion, Counters};
+pub use faults::MediaFault;
 pub use model::{Bay, Model, ModelError};
 pub use simulation::Simulation;

@@ -16,7 +16,7 @@ use slab::Slab;
 use crate::command::{Command, Completion, Counters, Op, StampMode};
 use crate::drive::{BusPort, Drive, Fragment, InboxEntry, SplitProgress};
 use crate::event_queue::{EventQueue, Scheduled};
-use crate::faults::SilentCorruption;
+use crate::faults::{MediaFault, SilentCorruption};
 use crate::link::{ArrivalTimes, Direction, Link, WireTime};
 use crate::model::Model;
 use crate::ssd::UNIT_BYTES;
@@ -217,6 +217,17 @@ impl Simulation {
     /// Panics if there is no such bay.
     pub fn is_lost(&self, bay: usize) -> bool {
         self.drives[bay].faults.is_lost(self.now_ns)
+    }
+
+    /// Returns the fault that a self-test of the drive in `bay` would find, if it ended at `end_ns`.
+    /// That is a `media-error` fault which has begun by then, and is not over. A self-test does not
+    /// know what the host wrote, so it cannot find silent corruption.
+    ///
+    /// # Panics
+    ///
+    /// Panics if there is no such bay.
+    pub fn self_test_finding(&self, bay: usize, end_ns: u64) -> Option<MediaFault> {
+        self.drives[bay].faults.media_error_by(end_ns)
     }
 
     /// Sends `command` to the drive in `bay` at the current time.

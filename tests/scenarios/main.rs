@@ -59,6 +59,7 @@ mod retention;
 mod samples;
 mod scheduling;
 mod seeded_damage;
+mod self_tests;
 mod simulated;
 mod telemetry;
 mod traces;

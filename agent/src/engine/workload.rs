@@ -114,6 +114,10 @@ impl Workload {
             TaskAction::Idle(duration) => {
                 Self { depth: 0, duration: Some(*duration), limit: None, ..Self::empty(seed) }
             }
+            // Only a simulated self-test comes to the engine, which just lets its time pass.
+            TaskAction::SelfTest(test) => {
+                Self::new(&TaskAction::Idle(test.expected_duration()), seed, ledger)
+            }
             TaskAction::Hook(_)
             | TaskAction::Rounds
             | TaskAction::Skip

@@ -37,6 +37,10 @@ pub(super) struct DriveFacts {
     erase_obstacle: Option<String>,
     /// Whether the write cache can be switched, as the name of a [`WriteCacheSupport`] variant.
     cache: Option<String>,
+    /// Whether the drive has self-tests, if it has been asked. This is not stored, because the
+    /// first release would pass over an enrolment with a key that it does not know.
+    #[serde(skip)]
+    can_self_test: Option<bool>,
 }
 
 impl DriveFacts {
@@ -82,6 +86,7 @@ impl DriveFacts {
             link: link_of_file(metadata),
             size_bytes,
             sector_bytes,
+            can_self_test: Some(false),
             ..Self::default()
         }
     }
@@ -96,12 +101,15 @@ impl DriveFacts {
         Self { can_trim, ..Self::from_file(file, metadata, size_bytes) }
     }
 
-    /// Adds the drive's erase methods and write-cache support. Finding them out takes commands to
-    /// the drive, which are sent under a timeout.
+    /// Adds the drive's erase methods, and its support for the write cache and self-tests. Finding
+    /// them out takes commands to the drive, which are sent under a timeout.
     pub fn with_capabilities(self, queries: DriveQueries) -> Self {
-        let query = move || Ok((queries.erase_support(), queries.write_cache_support()));
+        let query = move || {
+            Ok((queries.erase_support(), queries.write_cache_support(), queries.can_self_test()))
+        };
         match timeout::run_drive_command(query) {
-            Ok((EraseSupport { methods, obstacle }, cache)) => Self {
+            Ok((EraseSupport { methods, obstacle }, cache, can_self_test)) => Self {
+                can_self_test,
                 erase_methods: methods.iter().map(|method| method.name().to_owned()).collect(),
                 erase_obstacle: obstacle,
                 cache: Some(cache.name().to_owned()),
@@ -149,6 +157,7 @@ impl DriveFacts {
             sector_bytes: self.sector_bytes,
             is_read_only: false,
             can_trim: self.can_trim,
+            can_self_test: if medium == Medium::File { Some(false) } else { self.can_self_test },
             erase_support: EraseSupport { methods, obstacle: self.erase_obstacle.clone() },
             cache: cache.unwrap_or_default(),
             machine: Some(crate::hardware::machine_description().to_owned()),

@@ -1,5 +1,6 @@
 //! Everything that ssdrig asks of the hardware other than reading and writing: a drive's
-//! capabilities, health, write cache and erase, its attributes in sysfs, and the host's CPU use.
+//! capabilities, health, write cache, erase and self-tests, its attributes in sysfs, and the host's
+//! CPU use.
 //!
 //! There are two entry points for commands. [`DriveQueries`] has those that change nothing, and
 //! takes any descriptor. [`DriveControls`] has those that change the drive, and needs a
@@ -17,11 +18,13 @@ pub(crate) mod cpu_list;
 mod erase;
 #[cfg(test)]
 mod fake_drive;
+mod fields;
 mod loop_device;
 pub(crate) mod memory;
 mod nvme;
 mod passthrough;
 mod scsi;
+mod self_test;
 pub(crate) mod smartctl;
 pub(crate) mod sysfs;
 #[cfg(test)]
@@ -34,8 +37,10 @@ use std::sync::{Arc, LazyLock};
 
 pub(crate) use erase::{EraseError, EraseProgress, PreparedErase};
 pub(crate) use loop_device::FileId;
+pub(crate) use self_test::SelfTestLog;
 use ssdrig_model::drive::{EraseMethod, EraseSupport, WriteCacheSupport};
 use ssdrig_model::health::Health;
+use ssdrig_model::self_test::SelfTestLength;
 pub(crate) use writable_file::WritableFile;
 
 use self::ata::AtaDrive;
@@ -121,6 +126,26 @@ impl DriveQueries {
         }
     }
 
+    /// Returns whether the drive has self-tests, or `None` if it does not answer.
+    pub fn can_self_test(&self) -> Option<bool> {
+        match self.bus() {
+            Some(Bus::Nvme) => Some(self.nvme().ok()?.can_self_test()),
+            Some(Bus::Sata) => Some(self.ata().can_self_test()),
+            _ => Some(false),
+        }
+    }
+
+    pub fn self_test_log(&self) -> Result<SelfTestLog, String> {
+        let block = self.block.as_ref().ok_or("a file has no self-test")?;
+        let sector_bytes =
+            block.read_number("queue/logical_block_size").ok_or("it is gone")? as u32;
+        match self.bus() {
+            Some(Bus::Nvme) => self.nvme()?.self_test_log(sector_bytes),
+            Some(Bus::Sata) => self.ata().self_test_log(sector_bytes),
+            _ => Err("it has no self-test".to_owned()),
+        }
+    }
+
     /// Reads the drive's health: from the log page of an NVMe drive, and otherwise with smartctl.
     pub fn health(&self) -> Result<Health, String> {
         match (&self.block, self.bus()) {
@@ -151,6 +176,25 @@ impl DriveControls {
             EraseMethod::SecureErase => self.queries().ata().erase_estimate()?,
         };
         Ok(PreparedErase::new(method, estimate))
+    }
+
+    /// Starts a self-test, which the drive goes on with by itself.
+    pub fn start_self_test(&self, length: SelfTestLength) -> Result<(), String> {
+        let queries = self.queries();
+        match queries.bus() {
+            Some(Bus::Nvme) => queries.nvme()?.start_self_test(length),
+            Some(Bus::Sata) => queries.ata().start_self_test(length),
+            _ => Err("it has no self-test".to_owned()),
+        }
+    }
+
+    pub fn abort_self_test(&self) -> Result<(), String> {
+        let queries = self.queries();
+        match queries.bus() {
+            Some(Bus::Nvme) => queries.nvme()?.abort_self_test(),
+            Some(Bus::Sata) => queries.ata().abort_self_test(),
+            _ => Err("it has no self-test".to_owned()),
+        }
     }
 
     /// Turns the volatile write cache on or off, and checks that the drive obeyed. The drive is not

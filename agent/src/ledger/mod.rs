@@ -143,6 +143,7 @@ impl Ledger {
             }
             TaskAction::Transfer(_)
             | TaskAction::Erase { .. }
+            | TaskAction::SelfTest(_)
             | TaskAction::Hook(_)
             | TaskAction::Idle(_) => {}
             TaskAction::Rounds | TaskAction::Skip | TaskAction::NotForThisBay => {}

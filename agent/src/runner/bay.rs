@@ -13,6 +13,7 @@ use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
+use ssdrig_model::self_test::SelfTest;
 use ssdrig_model::task::TaskAction;
 
 use super::barrier::BarrierTicket;
@@ -20,6 +21,7 @@ use super::control::DriveControl;
 use super::erase::EraseOutcome;
 use super::health::HealthMonitor;
 use super::progress::BayProgress;
+use super::self_test::{BaySelfTest, test_drives};
 use super::timer::StepTimer;
 use super::volume::{BayDrives, MemberError, OpenDrive};
 use super::{Emit, PartContext};
@@ -73,6 +75,8 @@ pub(super) struct IoStep {
     /// Whether the write cache is on in this step, if every working drive says the same.
     write_cache: Option<bool>,
     timer: StepTimer,
+    /// The result that a simulated self-test will have, when the engine has let its time pass.
+    self_test: Option<BaySelfTest>,
 }
 
 /// What the engine measured for one stream, with all of the stream's workers merged. A step
@@ -122,7 +126,7 @@ impl<D: DriveControl> BayRunner<D> {
         self.drives.set_working_count(context.part.header.working_bays(step));
 
         let timer = StepTimer::start(step, self.drives.now());
-        let mut io_step = IoStep { write_cache: None, timer };
+        let mut io_step = IoStep { write_cache: None, timer, self_test: None };
         match self.prepare_drives(ledger, context.part.stop) {
             Ok(write_cache) => io_step.write_cache = write_cache,
             Err(error) => {
@@ -136,6 +140,11 @@ impl<D: DriveControl> BayRunner<D> {
                 // An erase does not wait for the other bays, and they do not wait for it.
                 drop(sync);
                 self.purge(method, timeout, io_step, ledger, context)
+            }
+            TaskAction::SelfTest(test) => {
+                // A self-test measures no rate, so the bays need not start it together.
+                drop(sync);
+                self.self_test(&test, io_step, context)
             }
             TaskAction::Hook(name) => {
                 sync.ticket.wait();
@@ -173,6 +182,9 @@ impl<D: DriveControl> BayRunner<D> {
 
         for StreamResult { step, mut result, engine, mut notes } in streams {
             result.measurement.write_cache = io_step.write_cache;
+            if let Some(self_test) = &io_step.self_test {
+                self_test.apply_to(&mut result);
+            }
             let moves_data = self.progress.tasks[step as usize].load().is_some();
             if moves_data {
                 result.measurement.engine = Some(engine.name().to_owned());
@@ -280,6 +292,36 @@ impl<D: DriveControl> BayRunner<D> {
             Err(error) => Err(error),
         };
         self.finish_without_engine(io_step.timer, outcome, context);
+        None
+    }
+
+    /// Runs the drives' self-test. Returns as [`start_step`](Self::start_step) does.
+    fn self_test<'a>(
+        &mut self,
+        test: &SelfTest,
+        mut io_step: IoStep,
+        context: StepContext,
+    ) -> Option<(IoStep, GroupSync<'a>)> {
+        let part = context.part;
+        let tested =
+            test_drives(self.drives.working(), test, part.config.io_timeout, |share_done| {
+                io_step.timer.tick(self.drives.now(), share_done, &self.progress, part.emit);
+                self.stop_reason(part.stop)
+            });
+        match tested {
+            Ok(tested) if tested.is_left_to_engine => {
+                return Some((IoStep { self_test: Some(tested), ..io_step }, GroupSync::alone()));
+            }
+            Ok(tested) => {
+                let IoStep { timer, .. } = io_step;
+                let outcome = Ok(Measurement::default());
+                let mut result =
+                    timer.finish(self.drives.now(), outcome, &self.progress, context.part.emit);
+                tested.apply_to(&mut result);
+                self.finish_step(timer.step(), result, Vec::new(), context);
+            }
+            Err(error) => self.finish_without_engine(io_step.timer, Err(error), context),
+        }
         None
     }
 

@@ -9,10 +9,11 @@ use std::time::Duration;
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::health::Health;
+use ssdrig_model::self_test::{SelfTest, SelfTestLength, SelfTestResult};
 
 use crate::config::{CommandTemplate, HookEffect};
 use crate::guard::Quarantine;
-use crate::hardware::EraseError;
+use crate::hardware::{EraseError, SelfTestLog};
 
 /// The commands, checks and records of one drive, real or simulated. I/O is not among them: it
 /// goes through an engine [`Device`](crate::engine::Device).
@@ -92,6 +93,11 @@ pub(super) trait WriteControl {
         timeout: Option<Duration>,
     ) -> Result<EraseRoute, String>;
 
+    // Self-tests.
+
+    /// Returns the way to run `test` on the drive, and starts nothing.
+    fn prepare_self_test(&self, test: &SelfTest) -> SelfTestRoute<'_>;
+
     // The write cache.
 
     /// Returns whether the volatile write cache is on, or `None` if the drive does not say.
@@ -157,4 +163,24 @@ pub(super) struct EraseCommand {
     pub perform: Box<dyn FnOnce() -> Result<(), EraseError> + Send>,
     /// Returns how much of the erase is done, from 0 to 1, given how long it has been running.
     pub share_done: Box<dyn Fn(Duration) -> f64>,
+}
+
+/// How a self-test will be run.
+pub(super) enum SelfTestRoute<'a> {
+    /// The runner starts the test, and polls the drive for its end.
+    Commands(&'a dyn SelfTestCommands),
+    /// The drive is simulated, and its test will have this result once the engine has let the
+    /// test's time pass. As with an erase, that time is shared with the other simulated drives.
+    ByEngine(SelfTestResult),
+}
+
+/// The commands of a drive's self-test. The rules of [`DriveControl`] apply here too.
+pub(super) trait SelfTestCommands {
+    fn read_log(&self) -> Result<SelfTestLog, String>;
+
+    /// Starts a test, and returns while it runs.
+    fn start(&self, length: SelfTestLength) -> Result<(), String>;
+
+    /// Aborts the test that is running, if there is one.
+    fn abort(&self) -> Result<(), String>;
 }

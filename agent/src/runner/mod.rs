@@ -11,8 +11,9 @@
 //! - [`bay`] does one bay's step, and [`progress`] turns the outcome into a result with notes
 //!   (warnings about its figures). For a latency target, [`rate_search`] first finds the rate.
 //! - [`volume`] applies a step to the bay's one drive, or to each member of its striped volume.
-//! - [`erase`], [`health`], [`write_cache`], [`hook`] and [`power_meter`] hold the logic of what a
-//!   step does to a drive besides I/O. They reach the drive through the traits of [`control`].
+//! - [`erase`], [`health`], [`write_cache`], [`self_test`], [`hook`] and [`power_meter`] hold the
+//!   logic of what a step does to a drive besides I/O. They reach the drive through the traits of
+//!   [`control`].
 //!
 //! None of the layers below [`part`] knows whether a drive is real. [`real`] and [`simulated`]
 //! each implement `DriveControl`, and each runs the engine in its own way: on threads in
@@ -32,6 +33,7 @@ mod preflight;
 mod progress;
 mod rate_search;
 mod real;
+mod self_test;
 mod simulated;
 #[cfg(test)]
 mod tests;

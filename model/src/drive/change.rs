@@ -8,6 +8,7 @@ pub enum DriveChange {
     Flush,
     Purge,
     WriteCache,
+    SelfTest,
     /// The step runs a hook, which is an external program that can do anything to the drive.
     Hook,
     /// The step reads a power meter, which is an external program too.
@@ -23,6 +24,7 @@ impl DriveChange {
             Self::Flush => "flushes the write cache",
             Self::Purge => "erases the drive",
             Self::WriteCache => "sets the write cache",
+            Self::SelfTest => "starts a self-test",
             Self::Hook => "runs a hook",
             Self::Meter => "runs a meter's program",
         }
@@ -32,7 +34,12 @@ impl DriveChange {
     pub fn is_external(self) -> bool {
         match self {
             Self::Hook | Self::Meter => true,
-            Self::Write | Self::Trim | Self::Flush | Self::Purge | Self::WriteCache => false,
+            Self::Write
+            | Self::Trim
+            | Self::Flush
+            | Self::Purge
+            | Self::WriteCache
+            | Self::SelfTest => false,
         }
     }
 }

@@ -49,6 +49,9 @@ pub struct Drive {
     /// was given its path. This only describes the drive. Its own machine enforces the limit.
     pub is_read_only: bool,
     pub can_trim: bool,
+    /// Whether the drive has self-tests, or `None` if it has not been asked. A run asks before its
+    /// first write.
+    pub can_self_test: Option<bool>,
     pub erase_support: EraseSupport,
     pub cache: WriteCacheSupport,
     /// Why the drive cannot be used at the moment, or `None` if it can.
@@ -77,6 +80,7 @@ impl Drive {
             sector_bytes: 512,
             is_read_only: false,
             can_trim: false,
+            can_self_test: None,
             erase_support: EraseSupport::default(),
             cache: WriteCacheSupport::Unknown,
             outage: None,

@@ -71,6 +71,7 @@ impl StripeSet<'_> {
             sector_bytes: members.iter().map(|member| member.sector_bytes).max().unwrap_or(0),
             is_read_only: members.iter().any(|member| member.is_read_only),
             can_trim: members.iter().all(|member| member.can_trim),
+            can_self_test: members.iter().filter_map(|member| member.can_self_test).min(),
             erase_support: self.erase_support(),
             cache: if caches_match { first.cache } else { WriteCacheSupport::Unknown },
             ..first.clone()

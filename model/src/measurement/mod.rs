@@ -16,6 +16,7 @@ use self::profile::Profile;
 use self::tally::per_second;
 use crate::drive::EraseMethod;
 use crate::histogram::Histogram;
+use crate::self_test::SelfTestResult;
 use crate::verification::Verification;
 
 /// A step's figures are invalid if ssdrig was [paused](Measurement::paused) for at least this share
@@ -41,6 +42,8 @@ pub struct Measurement {
     pub histograms: ByDirection<Histogram>,
     /// The bytes that the drive wrote to flash, if it reports them.
     pub flash_bytes: Option<u64>,
+    /// Why there are no `flash_bytes` although the drive counts them, worded to follow "because".
+    pub flash_bytes_unknown_because: Option<String>,
     /// The energy that the drive used, if that was measured.
     pub microjoules: Option<u64>,
     /// If several drives start each step at the same moment (run *together*), the period of the
@@ -63,6 +66,7 @@ pub struct Measurement {
     /// Whether the drive's volatile write cache was on, if the drive reports that.
     pub write_cache: Option<bool>,
     pub erased_by: Option<EraseMethod>,
+    pub self_test: Option<Box<SelfTestResult>>,
     pub verification: Option<Verification>,
     pub score: Option<Score>,
     /// The busy time for reads, and the busy time for writes. Only a trace replay reports these.

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::Note;
+use crate::self_test::SelfTestResult;
 use crate::units::rough_duration;
 
 impl Note {
@@ -30,6 +31,11 @@ impl Note {
             rough_duration(wait)
         );
         Self::invalid("drive-hung", text)
+    }
+
+    pub fn self_test_failed(drive_name: &str, result: &SelfTestResult) -> Self {
+        let text = format!("Drive {drive_name}'s {result}. Replace the drive.");
+        Self::invalid("self-test-failed", text)
     }
 
     /// An erase began, but did not succeed. `cause` is worded to follow "The erase failed: ".

@@ -57,6 +57,7 @@ impl Note {
     const NOISY: &str = "noisy";
     const POINT_OVERRIDDEN: &str = "point-overridden";
     const POOR_OVERLAP: &str = "poor-overlap";
+    const SELF_TEST_SKIPPED: &str = "self-test-skipped";
     const SHORTENED: &str = "shortened";
     const SUPERSEDED: &str = "superseded";
     const TOO_FEW_BAYS: &str = "too-few-bays";
@@ -88,6 +89,7 @@ impl Note {
             Self::BLOCK_SIZE_SKIPPED
                 | Self::NOISY
                 | Self::POINT_OVERRIDDEN
+                | Self::SELF_TEST_SKIPPED
                 | Self::SUPERSEDED
                 | Self::TOO_FEW_BAYS
         )

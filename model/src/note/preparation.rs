@@ -65,6 +65,13 @@ impl Note {
         )
     }
 
+    pub fn self_test_skipped() -> Self {
+        Self::caveat(
+            Self::SELF_TEST_SKIPPED,
+            "The drive has no self-test, so none was run. Judge it by the other steps.",
+        )
+    }
+
     pub fn read_unwritten() -> Self {
         Self::caveat(
             "read-unwritten",

@@ -32,6 +32,7 @@ impl Step {
             StepAction::Transfer(transfer) => transfer_changes(transfer),
             StepAction::Trim(_) => vec![DriveChange::Trim],
             StepAction::Purge { .. } => vec![DriveChange::Purge],
+            StepAction::SelfTest { .. } => vec![DriveChange::SelfTest],
             StepAction::Flush => vec![DriveChange::Flush],
             StepAction::Hook(_) => vec![DriveChange::Hook],
             // The steps of a round are steps of the plan too.

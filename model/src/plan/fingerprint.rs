@@ -37,6 +37,7 @@ impl Step {
             StepAction::Idle(duration) => {
                 settings.number("duration_ns", duration.as_nanos() as u64)
             }
+            StepAction::SelfTest { length, .. } => settings.name("length", length.name()),
             StepAction::Hook(name) => settings.name("hook", name),
             StepAction::Rounds { rounds, .. } => {
                 settings.number("rounds", rounds.max_rounds.into());

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::{IoKind, IoOptions, Point, Rounds, StepPosition};
 use crate::drive::EraseMethod;
 use crate::event::Halt;
+use crate::self_test::SelfTestLength;
 use crate::text::{Complaint, name_of};
 use crate::units::{Amount, Extent, Share};
 
@@ -28,8 +29,8 @@ pub struct Step {
     pub write_cache: Option<bool>,
     /// The name of the power meter to read during the step.
     pub meter: Option<String>,
-    /// Whether the run goes on if the drive does not support the TRIM or the write cache setting
-    /// that the step needs.
+    /// Whether the run goes on if the drive does not support the TRIM, the self-test or the write
+    /// cache setting that the step needs.
     pub skip_if_unsupported: bool,
     /// The number by which `--shorten` divided the step's duration, if it did.
     pub shortened_by: Option<u32>,
@@ -75,6 +76,7 @@ pub enum StepKind {
     Precondition,
     Trim,
     Purge,
+    SelfTest,
     Flush,
     Idle,
     Verify,
@@ -84,7 +86,7 @@ pub enum StepKind {
 }
 
 impl StepKind {
-    pub const NAMES: [(&str, Self); 18] = [
+    pub const NAMES: [(&str, Self); 19] = [
         ("sequential-read", Self::SequentialRead),
         ("sequential-write", Self::SequentialWrite),
         ("sequential-mixed", Self::SequentialMixed),
@@ -97,6 +99,7 @@ impl StepKind {
         ("precondition", Self::Precondition),
         ("trim", Self::Trim),
         ("purge", Self::Purge),
+        ("self-test", Self::SelfTest),
         ("flush", Self::Flush),
         ("idle", Self::Idle),
         ("verify", Self::Verify),
@@ -138,7 +141,13 @@ impl StepKind {
             }
             Self::Precondition => Some(Access::Random),
             Self::Fill | Self::Verify => Some(Access::SinglePass),
-            Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => None,
+            Self::Trim
+            | Self::Purge
+            | Self::SelfTest
+            | Self::Flush
+            | Self::Idle
+            | Self::Hook
+            | Self::Rounds => None,
             Self::Replay => Some(Access::Trace),
         }
     }
@@ -155,9 +164,13 @@ impl StepKind {
                 Some(Share::NONE)
             }
             Self::SequentialTrim | Self::RandomTrim => Some(Share::NONE),
-            Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => {
-                Some(Share::NONE)
-            }
+            Self::Trim
+            | Self::Purge
+            | Self::SelfTest
+            | Self::Flush
+            | Self::Idle
+            | Self::Hook
+            | Self::Rounds => Some(Share::NONE),
         }
     }
 }
@@ -175,6 +188,10 @@ pub enum StepAction {
         timeout: Option<Duration>,
         /// The weaker purges that are allowed, with the preferred one first.
         fallback: Vec<PurgeFallback>,
+    },
+    SelfTest {
+        length: SelfTestLength,
+        timeout: Option<Duration>,
     },
     Flush,
     Idle(Duration),

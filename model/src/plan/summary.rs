@@ -26,6 +26,7 @@ impl fmt::Display for Step {
                 }
                 write!(f, ", at most {}", rounds.max_rounds)
             }
+            StepAction::SelfTest { length, .. } => write!(f, ", {}", length.name()),
             StepAction::Hook(name) => write!(f, " {name}"),
             StepAction::Purge { method: Some(method), .. } => write!(f, " by {}", method.name()),
             StepAction::Idle(duration) => write!(f, " for {}", units::format_duration(*duration)),

@@ -80,6 +80,9 @@ impl TypicalSpeed {
                 Some(replay) => self.estimate_replay(replay, load.duration),
                 None => self.estimate_load(load),
             },
+            TaskAction::SelfTest(test) => {
+                CostEstimate { write_bytes: 0.0, seconds: test.expected_duration().as_secs_f64() }
+            }
             TaskAction::Idle(duration) => {
                 CostEstimate { write_bytes: 0.0, seconds: duration.as_secs_f64() }
             }
@@ -208,6 +211,7 @@ fn fixed_duration(task: &Task) -> Duration {
         }
         TaskAction::Idle(duration) => *duration,
         TaskAction::Trim(_)
+        | TaskAction::SelfTest(_)
         | TaskAction::Erase { .. }
         | TaskAction::Flush
         | TaskAction::Hook(_)

@@ -16,6 +16,7 @@ use crate::event::{Halt, Outcome};
 use crate::metric::MetricKind;
 use crate::note::Note;
 use crate::plan::{BlockSizes, Plan, ReportKind, Rounds, Step, StepAction, Transfer};
+use crate::self_test::SelfTest;
 use crate::units::Share;
 
 /// Fits `plan` to the `drive` in `bay`, in a run that has `bay_count` bays. Returns a task for each
@@ -121,6 +122,11 @@ fn fit_action(step: &Step, drive: &Drive) -> Result<Task, Halt> {
         StepAction::Purge { method, timeout, fallback } => {
             fit_purge(*method, *timeout, fallback, drive)
         }
+        StepAction::SelfTest { length, timeout } if drive.can_self_test != Some(false) => {
+            let test = SelfTest::new(*length, *timeout, drive);
+            Ok(Task::new(TaskAction::SelfTest(test)))
+        }
+        StepAction::SelfTest { .. } => skip_or_refuse(step, "self-test", Note::self_test_skipped()),
         StepAction::Hook(name) if drive.runs_hooks() => {
             Ok(Task::new(TaskAction::Hook(name.clone())))
         }
@@ -133,10 +139,16 @@ fn fit_action(step: &Step, drive: &Drive) -> Result<Task, Halt> {
 
 /// Skips or refuses a `step` that sends TRIMs, on a drive that has none.
 fn fit_without_trim(step: &Step) -> Result<Task, Halt> {
+    skip_or_refuse(step, "TRIM", Note::trim_skipped())
+}
+
+/// Skips `step` with this `note`, or refuses it, because the drive lacks a `command` that it needs.
+fn skip_or_refuse(step: &Step, command: &str, note: Note) -> Result<Task, Halt> {
     if step.skip_if_unsupported {
-        return Ok(Task::skip(Note::trim_skipped()));
+        return Ok(Task::skip(note));
     }
-    let reason = "the drive has no TRIM; to go on without it, add if_unsupported = \"skip\"";
+    let reason =
+        format!("the drive has no {command}; to go on without it, add if_unsupported = \"skip\"");
     Err(Halt::new(Outcome::Refused, reason))
 }
 

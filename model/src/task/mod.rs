@@ -24,6 +24,7 @@ pub use replay::TraceAddressMapper;
 
 use crate::drive::EraseMethod;
 use crate::note::Note;
+use crate::self_test::SelfTest;
 
 /// One step, as one drive will run it.
 #[derive(Debug, Clone, PartialEq)]
@@ -65,6 +66,7 @@ pub enum TaskAction {
         method: EraseMethod,
         timeout: Option<Duration>,
     },
+    SelfTest(SelfTest),
     Flush,
     Idle(Duration),
     /// The task runs the hook (an external program) of this name.
@@ -116,6 +118,7 @@ impl Task {
             TaskAction::Transfer(load) => load.writes() || load.trims(),
             TaskAction::Trim(_) | TaskAction::Erase { .. } => true,
             TaskAction::Flush
+            | TaskAction::SelfTest(_)
             | TaskAction::Idle(_)
             | TaskAction::Hook(_)
             | TaskAction::Rounds

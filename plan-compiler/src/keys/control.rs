@@ -1,7 +1,9 @@
-//! The keys for whatever a step does besides I/O: cache settings, meters, hooks and purges.
+//! The keys for whatever a step does besides I/O: cache settings, meters, hooks, purges and
+//! self-tests.
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::plan::{PurgeFallback, StepKind};
+use ssdrig_model::self_test::SelfTestLength;
 use ssdrig_model::text::{Complaint, name_of};
 use ssdrig_model::units;
 
@@ -57,10 +59,20 @@ pub(super) static KEYS: &[Key] = &[
         },
     },
     Key {
+        name: "length",
+        about: "Which of the drive's self-tests to run",
+        value_type: ValueType::OneOf(&["short", "extended"]),
+        applies_to: |kind| kind == StepKind::SelfTest,
+        read: |draft, node| {
+            draft.self_test_length = node.choice("length", &SelfTestLength::NAMES)?;
+            Ok(NormalValue::text(draft.self_test_length.name()))
+        },
+    },
+    Key {
         name: "timeout",
-        about: "How long an erase may take",
+        about: "How long an erase or a self-test may take",
         value_type: ValueType::Text,
-        applies_to: |kind| kind == StepKind::Purge,
+        applies_to: |kind| matches!(kind, StepKind::Purge | StepKind::SelfTest),
         read: |draft, node| {
             let timeout = units::parse_duration(node.text()?)?;
             if timeout.is_zero() {
@@ -80,9 +92,9 @@ pub(super) static KEYS: &[Key] = &[
     },
     Key {
         name: "if_unsupported",
-        about: "Whether to skip the step or refuse the run, if the drive has no TRIM or cannot switch its write cache",
+        about: "Whether to skip the step or refuse the run, if the drive has no TRIM or self-test, or cannot switch its write cache",
         value_type: ValueType::OneOf(&["skip", "refuse"]),
-        applies_to: has_addresses,
+        applies_to: |kind| has_addresses(kind) || kind == StepKind::SelfTest,
         read: |draft, node| {
             draft.skip_if_unsupported =
                 node.choice("choice", &[("skip", true), ("refuse", false)])?;

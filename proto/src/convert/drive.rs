@@ -31,6 +31,7 @@ impl From<&Drive> for v1::Drive {
             sector_bytes: drive.sector_bytes,
             read_only: drive.is_read_only,
             can_trim: drive.can_trim,
+            can_self_test: drive.can_self_test,
             erase_methods: drive
                 .erase_support
                 .methods
@@ -75,6 +76,7 @@ impl TryFrom<v1::Drive> for Drive {
             sector_bytes: drive.sector_bytes,
             is_read_only: drive.read_only,
             can_trim: drive.can_trim,
+            can_self_test: drive.can_self_test,
             erase_support: EraseSupport { methods: erase_methods, obstacle: drive.erase_obstacle },
             bus: drive.bus,
             machine: drive.machine,

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ssdrig_model::health::{Health, HealthPhase, HealthReading};
+use ssdrig_model::health::{ErrorLog, Health, HealthPhase, HealthReading, LoggedError, OcpHealth};
 
 use super::{Malformed, WireEnum, duration_to_ns, impl_wire_enum};
 use crate::v1;
@@ -53,6 +53,8 @@ impl From<&Health> for v1::Health {
             unsafe_shutdowns: health.unsafe_shutdowns,
             flash_writes,
             host_writes,
+            error_log: health.error_log.clone().map(Into::into),
+            ocp: health.ocp.clone().map(|ocp| (*ocp).into()),
             unknown_because: health.unknown_because.clone(),
         }
     }
@@ -76,6 +78,46 @@ impl From<v1::Health> for Health {
             unsafe_shutdowns: health.unsafe_shutdowns,
             unknown_because: health.unknown_because,
             flash_and_host_writes: health.flash_writes.zip(health.host_writes),
+            error_log: health.error_log.map(Into::into),
+            ocp: health.ocp.map(|ocp| Box::new(ocp.into())),
         }
+    }
+}
+
+/// Implements `From` in both directions between a struct of `ssdrig-model` and the message of the
+/// same name. The two must have the same fields, or the code does not compile.
+macro_rules! convert_same_fields {
+    ($name:ident: $($field:ident),+) => {
+        impl From<$name> for v1::$name {
+            fn from(value: $name) -> Self {
+                Self { $($field: value.$field),+ }
+            }
+        }
+
+        impl From<v1::$name> for $name {
+            fn from(message: v1::$name) -> Self {
+                Self { $($field: message.$field),+ }
+            }
+        }
+    };
+}
+
+convert_same_fields!(LoggedError: number, status, meaning, is_refusal, queue, namespace, lba);
+convert_same_fields!(
+    OcpHealth: flash_bytes_written, flash_bytes_read, bad_user_blocks, bad_system_blocks,
+    parity_recoveries, uncorrectable_reads, max_erase_count, min_erase_count, throttling_events,
+    throttling_level, correctable_pcie_errors, incomplete_shutdowns, free_blocks_percent,
+    capacitor_health_percent
+);
+
+impl From<ErrorLog> for v1::ErrorLog {
+    fn from(log: ErrorLog) -> Self {
+        Self { count: log.count, entries: log.entries.into_iter().map(Into::into).collect() }
+    }
+}
+
+impl From<v1::ErrorLog> for ErrorLog {
+    fn from(log: v1::ErrorLog) -> Self {
+        Self { count: log.count, entries: log.entries.into_iter().map(Into::into).collect() }
     }
 }

@@ -56,6 +56,8 @@ impl From<&Measurement> for v1::Measurement {
             measures_trims: measurement.measures_trims,
             rate_search: measurement.rate_search.as_ref().map(Into::into),
             cpus: measurement.cpus.clone(),
+            self_test: measurement.self_test.as_deref().map(Into::into),
+            flash_bytes_unknown_because: measurement.flash_bytes_unknown_because.clone(),
             fio: measurement.fio.as_deref().map(Into::into),
         }
     }
@@ -106,6 +108,8 @@ impl TryFrom<v1::Measurement> for Measurement {
             measures_trims: measurement.measures_trims,
             rate_search: measurement.rate_search.map(Into::into),
             cpus: measurement.cpus,
+            self_test: measurement.self_test.map(TryInto::try_into).transpose()?.map(Box::new),
+            flash_bytes_unknown_because: measurement.flash_bytes_unknown_because,
             fio: measurement.fio.map(FioJob::try_from).transpose()?.map(Box::new),
         })
     }

@@ -14,6 +14,7 @@ mod metric;
 mod night;
 mod plan;
 mod run;
+mod self_test;
 mod session;
 #[cfg(test)]
 mod tests;

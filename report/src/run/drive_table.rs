@@ -100,6 +100,7 @@ pub(super) fn sections<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> [S
     }
 
     let mut remarks = setup_and_round_remarks(rows);
+    remarks.extend(unknown_amplification_remark(rows));
     if has_stream_total {
         let remark = "A total covers the whole step, even if one of its streams ended early.";
         remarks.push(remark.to_owned());
@@ -163,6 +164,21 @@ fn setup_and_round_remarks(rows: &[Row]) -> Vec<String> {
         remarks.push(sentence);
     }
     remarks
+}
+
+/// Says why the first of the steps that lack a write amplification does, on a drive that counts its
+/// writes to flash.
+fn unknown_amplification_remark(rows: &[Row]) -> Option<String> {
+    let mut unknown = rows.iter().filter_map(|row| {
+        Some((row.step.label(), row.measurement?.flash_bytes_unknown_because.as_ref()?))
+    });
+    let (step, reason) = unknown.next()?;
+    let mut remark = format!("`{step}` has no write amplification, because {reason}.");
+    match unknown.count() {
+        0 => {}
+        others => remark += &format!(" The JSON has the reasons for {others} more."),
+    }
+    Some(remark)
 }
 
 fn empty_rate_table() -> Table {
@@ -337,14 +353,17 @@ fn add_stream_total_lines(
 }
 
 /// Describes what a step produced besides its rates: the score that a hook (an external program)
-/// printed, the method of a purge, the outcome of verifying, or the number of rounds. The text is
-/// empty for any other step.
+/// printed, the method of a purge, the outcome of a self-test or of verifying, or the number of
+/// rounds. The text is empty for any other step.
 fn describe_result(measurement: &Measurement) -> String {
     if let Some(score) = &measurement.score {
         return format!("{} {}", score.printed, score.unit);
     }
     if let Some(method) = measurement.erased_by {
         return format!("erased by {}", method.name());
+    }
+    if let Some(self_test) = &measurement.self_test {
+        return format!("{} test {}", self_test.length.name(), self_test.outcome.name());
     }
     if let Some(verification) = &measurement.verification {
         return match verification.flawed_bytes() {

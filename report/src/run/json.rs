@@ -206,7 +206,7 @@ pub(super) fn row_json(row: &Row) -> Value {
 type FieldReader = fn(&Measurement) -> Value;
 
 /// The keys of a row that come from its measurement, in the order in which they are written.
-const MEASUREMENT_FIELDS: [(&str, FieldReader); 22] = [
+const MEASUREMENT_FIELDS: [(&str, FieldReader); 24] = [
     ("engine", |measured| json!(measured.engine)),
     ("ended_by", |measured| json!(measured.ended_by.map(limit_name))),
     ("seconds", |measured| json!(measured.elapsed.as_secs_f64())),
@@ -236,6 +236,8 @@ const MEASUREMENT_FIELDS: [(&str, FieldReader); 22] = [
     ("verify", |measured| measured.verification.as_ref().map_or(Value::Null, verification_json)),
     ("score", score_json),
     ("write_amplification", |measured| json!(measured.write_amplification())),
+    ("write_amplification_unknown_because", |measured| json!(measured.flash_bytes_unknown_because)),
+    ("self_test", self_test_json),
     ("watts", |measured| json!(measured.watts())),
 ];
 
@@ -291,6 +293,18 @@ fn lag_json(measurement: &Measurement) -> Value {
 fn rounds_json(measurement: &Measurement) -> Value {
     let Some(rounds) = measurement.rounds else { return Value::Null };
     json!({"count": rounds.count, "steady": rounds.steady})
+}
+
+fn self_test_json(measurement: &Measurement) -> Value {
+    let Some(result) = &measurement.self_test else { return Value::Null };
+    json!({
+        "length": result.length.name(),
+        "result": result.outcome.name(),
+        "cause": result.cause,
+        "failing_segment": result.failing_segment,
+        "failing_lba": result.failing_address.map(|address| address.lba),
+        "failing_offset": result.failing_address.map(|address| address.offset_bytes),
+    })
 }
 
 fn score_json(measurement: &Measurement) -> Value {

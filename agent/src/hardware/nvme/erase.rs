@@ -9,8 +9,8 @@ use std::time::Duration;
 use ssdrig_model::drive::{EraseMethod, EraseSupport};
 
 use super::{
-    ADMIN_TIMEOUT, CNS_NAMESPACE, FORMAT_NVM, NSID_NONE, NvmeDrive, OACS, OACS_FORMAT_NVM,
-    SANITIZE, read_le,
+    ADMIN_TIMEOUT, CNS_NAMESPACE, FORMAT_NVM, LOG_PAGE_BYTES, NSID_NONE, NvmeDrive, OACS,
+    OACS_FORMAT_NVM, SANITIZE, read_le,
 };
 use crate::hardware::passthrough::NvmeCommand;
 use crate::hardware::{EraseError, EraseProgress};
@@ -155,7 +155,7 @@ impl NvmeDrive<'_> {
 
     /// Returns the drive's estimate of the time for a block erase, if it gives one.
     pub fn sanitize_estimate(&self) -> Result<Option<Duration>, String> {
-        let log = self.get_log_page(SANITIZE_STATUS_LOG)?;
+        let log = self.get_log_page(SANITIZE_STATUS_LOG, LOG_PAGE_BYTES)?;
         match read_le::<4>(&log, BLOCK_ERASE_ESTIMATE) as u32 {
             NO_ESTIMATE => Ok(None),
             seconds => Ok(Some(Duration::from_secs(seconds.into()))),
@@ -178,7 +178,7 @@ impl NvmeDrive<'_> {
         while stopwatch.elapsed() < timeout {
             std::thread::sleep(POLL_INTERVAL);
             // A controller reset can fail one poll, but the sanitize continues through the reset.
-            let Ok(log) = self.get_log_page(SANITIZE_STATUS_LOG) else { continue };
+            let Ok(log) = self.get_log_page(SANITIZE_STATUS_LOG, LOG_PAGE_BYTES) else { continue };
             match log[SSTAT] & SSTAT_STATE_MASK {
                 SSTAT_COMPLETED | SSTAT_COMPLETED_AND_DEALLOCATED => return Ok(()),
                 SSTAT_IN_PROGRESS => progress.set(read_le::<2>(&log, SPROG) as f64 / 65_536.0),

@@ -2,7 +2,7 @@
 
 use ssdrig_model::health::Health;
 
-use super::{NvmeDrive, read_le};
+use super::{LOG_PAGE_BYTES, NvmeDrive, read_le};
 
 /// The identifier of the SMART / Health Information log page.
 const HEALTH_LOG: u32 = 0x02;
@@ -40,7 +40,7 @@ pub const PPM_PER_PERCENT: u64 = 10_000;
 
 impl NvmeDrive<'_> {
     pub fn health(&self) -> Result<Health, String> {
-        let log = self.get_log_page(HEALTH_LOG)?;
+        let log = self.get_log_page(HEALTH_LOG, LOG_PAGE_BYTES)?;
         let counter = |offset| u64::try_from(read_le::<16>(&log, offset)).ok();
 
         let critical_warning = u64::from(log[CRITICAL_WARNING]);

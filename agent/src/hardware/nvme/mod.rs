@@ -6,10 +6,12 @@
 
 mod erase;
 pub(super) mod health;
+mod self_test;
 
 use std::time::Duration;
 
 use super::EraseError;
+use super::fields::read_le;
 use super::passthrough::{NvmeCommand, NvmeCompletion, Passthrough};
 
 // These are the opcodes of admin commands.
@@ -17,6 +19,7 @@ const GET_LOG_PAGE: u8 = 0x02;
 const IDENTIFY: u8 = 0x06;
 const SET_FEATURES: u8 = 0x09;
 const GET_FEATURES: u8 = 0x0a;
+const DEVICE_SELF_TEST: u8 = 0x14;
 const FORMAT_NVM: u8 = 0x80;
 const SANITIZE: u8 = 0x84;
 
@@ -63,7 +66,7 @@ const STATUS_TYPE_MEDIA_ERROR: u16 = 2;
 const STATUS_TYPE_PATH_ERROR: u16 = 3;
 
 /// The statuses with which a drive declines a command without having tried it.
-const REFUSAL_STATUSES: [(u16, &str); 15] = [
+const REFUSAL_STATUSES: [(u16, &str); 16] = [
     (0x001, "Invalid Command Opcode"),
     (0x002, "Invalid Field in Command"),
     (0x00b, "Invalid Namespace or Format"),
@@ -76,6 +79,7 @@ const REFUSAL_STATUSES: [(u16, &str); 15] = [
     (0x10b, "Firmware Activation Requires Conventional Reset"),
     (0x110, "Firmware Activation Requires NVM Subsystem Reset"),
     (0x111, "Firmware Activation Requires Controller Level Reset"),
+    (0x11d, "Device Self-test In Progress"),
     (0x123, "Sanitize Prohibited While Persistent Memory Region is Enabled"),
     (0x182, "Attempted Write to Read Only Range"),
     (0x286, "Access Denied"),
@@ -130,12 +134,13 @@ impl<'a> NvmeDrive<'a> {
         Ok(data)
     }
 
-    fn get_log_page(&self, log_id: u32) -> Result<[u8; LOG_PAGE_BYTES], String> {
+    /// Reads the first `bytes` of a log page of the whole controller.
+    fn get_log_page(&self, log_id: u32, bytes: usize) -> Result<Vec<u8>, String> {
         // The upper half of Dword 10 is the Number of Dwords to return, less one.
-        let dwords_less_one = (LOG_PAGE_BYTES / 4 - 1) as u32;
+        let dwords_less_one = (bytes / 4 - 1) as u32;
         let cdw10 = (dwords_less_one << 16) | log_id;
         let command = NvmeCommand { opcode: GET_LOG_PAGE, namespace_id: NSID_ALL, cdw10, cdw11: 0 };
-        let mut data = [0; LOG_PAGE_BYTES];
+        let mut data = vec![0; bytes];
         self.send("Get Log Page", command, &mut data, ADMIN_TIMEOUT)?;
         Ok(data)
     }
@@ -226,11 +231,4 @@ fn status_error(command_name: &str, opcode: u8, status: u16) -> EraseError {
     EraseError::Failed(format!(
         "it answered {command_name} with {kind} (NVMe status {status:#05x})"
     ))
-}
-
-/// Reads the little-endian field of `BYTES` bytes, at most 16, at `offset`.
-fn read_le<const BYTES: usize>(data: &[u8], offset: usize) -> u128 {
-    let mut bytes = [0; 16];
-    bytes[..BYTES].copy_from_slice(&data[offset..offset + BYTES]);
-    u128::from_le_bytes(bytes)
 }

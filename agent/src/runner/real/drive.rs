@@ -9,14 +9,16 @@ use std::time::{Duration, Instant};
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::Halt;
 use ssdrig_model::health::Health;
+use ssdrig_model::self_test::{SelfTest, SelfTestLength};
 
 use crate::config::{CommandTemplate, HookEffect};
 use crate::guard::{Claim, Quarantine, WriteClaim};
 use crate::hardware::sysfs::BlockDevice;
-use crate::hardware::{DriveControls, EraseProgress};
+use crate::hardware::{DriveControls, EraseProgress, SelfTestLog};
 use crate::pattern::Pattern;
 use crate::runner::control::{
-    DriveControl, EraseCommand, EraseRoute, HealthPoller, WriteControl, no_write_control,
+    DriveControl, EraseCommand, EraseRoute, HealthPoller, SelfTestCommands, SelfTestRoute,
+    WriteControl, no_write_control,
 };
 use crate::runner::host_failure;
 use crate::timeout;
@@ -144,6 +146,10 @@ impl WriteControl for WriteClaim {
         }))
     }
 
+    fn prepare_self_test(&self, _: &SelfTest) -> SelfTestRoute<'_> {
+        SelfTestRoute::Commands(self)
+    }
+
     fn write_cache(&self) -> Option<bool> {
         send_command(self, |controls| Ok(controls.queries().is_write_cache_on())).ok().flatten()
     }
@@ -178,6 +184,20 @@ impl WriteControl for WriteClaim {
 
     fn refuse_new_signatures(&self) -> Result<(), Halt> {
         WriteClaim::refuse_new_signatures(self)
+    }
+}
+
+impl SelfTestCommands for WriteClaim {
+    fn read_log(&self) -> Result<SelfTestLog, String> {
+        send_command(self, |controls| controls.queries().self_test_log())
+    }
+
+    fn start(&self, length: SelfTestLength) -> Result<(), String> {
+        send_command(self, move |controls| controls.start_self_test(length))
+    }
+
+    fn abort(&self) -> Result<(), String> {
+        send_command(self, DriveControls::abort_self_test)
     }
 }
 

@@ -11,12 +11,14 @@ use std::time::Duration;
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::Halt;
 use ssdrig_model::health::Health;
+use ssdrig_model::self_test::{FailingAddress, SelfTest, SelfTestResult};
 use ssdrig_sim_core::Simulation;
 
 use crate::config::{CommandTemplate, HookEffect};
 use crate::device::SimulatedLane;
 use crate::guard::Quarantine;
-use crate::runner::control::{DriveControl, EraseRoute, HealthPoller, WriteControl};
+use crate::runner::control::{DriveControl, EraseRoute, HealthPoller, SelfTestRoute, WriteControl};
+use crate::runner::self_test::timed_out;
 
 /// One drive of a runner's simulation.
 #[derive(Debug)]
@@ -120,6 +122,25 @@ impl WriteControl for SimulatedDrive {
     /// The simulator has one erase, which stands in for whichever method a plan asks for.
     fn prepare_erase(&self, _: EraseMethod, _: Option<Duration>) -> Result<EraseRoute, String> {
         Ok(EraseRoute::ByEngine)
+    }
+
+    fn prepare_self_test(&self, test: &SelfTest) -> SelfTestRoute<'_> {
+        let duration = test.expected_duration();
+        if duration < test.typical_duration {
+            return SelfTestRoute::ByEngine(timed_out(test.length, duration));
+        }
+        let end_ns = (self.now() + duration).as_nanos() as u64;
+        let simulation = self.simulation.borrow();
+        let Some(fault) = simulation.self_test_finding(self.lane.bay, end_ns) else {
+            return SelfTestRoute::ByEngine(SelfTestResult::passed(test.length));
+        };
+
+        let mut result = SelfTestResult::failed(test.length, "it met a media error");
+        if let Some(offset) = fault.offset {
+            let lba = offset / u64::from(test.sector_bytes);
+            result.failing_address = FailingAddress::from_lba(lba, test.sector_bytes);
+        }
+        SelfTestRoute::ByEngine(result)
     }
 
     fn write_cache(&self) -> Option<bool> {

@@ -9,11 +9,14 @@ use std::time::Duration;
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::health::Health;
+use ssdrig_model::self_test::SelfTest;
 
 use crate::config::{CommandTemplate, HookEffect};
 use crate::guard::Quarantine;
 use crate::hardware::EraseError;
-use crate::runner::control::{DriveControl, EraseCommand, EraseRoute, HealthPoller, WriteControl};
+use crate::runner::control::{
+    DriveControl, EraseCommand, EraseRoute, HealthPoller, SelfTestRoute, WriteControl,
+};
 use crate::runner::simulated::SimulatedDrive;
 
 /// A change that the runner made to a drive, or to its records.
@@ -207,6 +210,10 @@ impl WriteControl for FaultyDrive {
             }),
             share_done: Box::new(|_elapsed| 0.0),
         }))
+    }
+
+    fn prepare_self_test(&self, test: &SelfTest) -> SelfTestRoute<'_> {
+        self.inner.prepare_self_test(test)
     }
 
     fn write_cache(&self) -> Option<bool> {

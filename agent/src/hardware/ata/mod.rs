@@ -1,8 +1,11 @@
-//! The ATA secure erase. The commands and the words of IDENTIFY DEVICE are those of the ATA Command
-//! Set (ACS). Each command is wrapped in ATA PASS-THROUGH (16), from SCSI / ATA Translation (SAT).
+//! ATA commands: the secure erase is in this file, and the self-tests are in [`self_test`]. The
+//! commands and the words of IDENTIFY DEVICE are those of the ATA Command Set (ACS). Each command is
+//! wrapped in ATA PASS-THROUGH (16), from SCSI / ATA Translation (SAT).
 //!
 //! A drive can be erased only while it has a password, and a successful erase removes the password.
 //! If the password were left behind, the drive would lock itself at its next power cycle.
+
+mod self_test;
 
 use std::time::Duration;
 
@@ -19,19 +22,29 @@ pub(super) const UNLOCK_ADVICE: &str = "It may still have the ATA password `ssdr
     it at its next power cycle. To clear that, run `hdparm --security-unlock ssdrig DEVICE` and \
     then `hdparm --security-disable ssdrig DEVICE`";
 
-/// An ATA command's code, and its name for error messages.
+/// An ATA command's code and fields, and its name for error messages.
 #[derive(Clone, Copy)]
 struct AtaCommand {
     code: u8,
     name: &'static str,
+    feature: u8,
+    /// The lower 24 bits of the LBA field, which many commands use for other things.
+    lba: u32,
+    is_48_bit: bool,
 }
 
-const IDENTIFY_DEVICE: AtaCommand = AtaCommand { code: 0xec, name: "IDENTIFY DEVICE" };
-const SET_PASSWORD: AtaCommand = AtaCommand { code: 0xf1, name: "SECURITY SET PASSWORD" };
-const UNLOCK: AtaCommand = AtaCommand { code: 0xf2, name: "SECURITY UNLOCK" };
-const ERASE_PREPARE: AtaCommand = AtaCommand { code: 0xf3, name: "SECURITY ERASE PREPARE" };
-const ERASE_UNIT: AtaCommand = AtaCommand { code: 0xf4, name: "SECURITY ERASE UNIT" };
-const DISABLE_PASSWORD: AtaCommand = AtaCommand { code: 0xf6, name: "SECURITY DISABLE PASSWORD" };
+impl AtaCommand {
+    const fn new(code: u8, name: &'static str) -> Self {
+        Self { code, name, feature: 0, lba: 0, is_48_bit: false }
+    }
+}
+
+const IDENTIFY_DEVICE: AtaCommand = AtaCommand::new(0xec, "IDENTIFY DEVICE");
+const SET_PASSWORD: AtaCommand = AtaCommand::new(0xf1, "SECURITY SET PASSWORD");
+const UNLOCK: AtaCommand = AtaCommand::new(0xf2, "SECURITY UNLOCK");
+const ERASE_PREPARE: AtaCommand = AtaCommand::new(0xf3, "SECURITY ERASE PREPARE");
+const ERASE_UNIT: AtaCommand = AtaCommand::new(0xf4, "SECURITY ERASE UNIT");
+const DISABLE_PASSWORD: AtaCommand = AtaCommand::new(0xf6, "SECURITY DISABLE PASSWORD");
 
 /// The word of IDENTIFY DEVICE that has the time for a normal secure erase, in units of 2 minutes.
 const ERASE_TIME_WORD: usize = 89;
@@ -87,10 +100,16 @@ impl<'a> AtaDrive<'a> {
         self.send(command, ScsiData::ToDrive(&data), timeout)
     }
 
+    /// Sends a command to which the drive answers with one block of data.
+    fn read_block(&self, command: AtaCommand) -> Result<[u8; BLOCK_BYTES], String> {
+        let mut data = [0; BLOCK_BYTES];
+        self.send(command, ScsiData::FromDrive(&mut data), COMMAND_TIMEOUT)?;
+        Ok(data)
+    }
+
     /// Sends IDENTIFY DEVICE, and returns one 16-bit word of its data.
     fn identify_word(&self, index: usize) -> Result<u16, String> {
-        let mut data = [0; BLOCK_BYTES];
-        self.send(IDENTIFY_DEVICE, ScsiData::FromDrive(&mut data), COMMAND_TIMEOUT)?;
+        let data = self.read_block(IDENTIFY_DEVICE)?;
         if data == [0; BLOCK_BYTES] {
             return Err("its adapter does not pass ATA commands on".to_owned());
         }
@@ -195,9 +214,12 @@ fn pass_through_cdb(command: AtaCommand, data: &ScsiData) -> [u8; 16] {
     };
     let mut cdb = [0; 16];
     cdb[0] = ATA_PASS_THROUGH_16;
-    cdb[1] = protocol << 1;
+    cdb[1] = protocol << 1 | u8::from(command.is_48_bit);
     cdb[2] = transfer_flags;
+    cdb[4] = command.feature;
     cdb[6] = block_count;
+    // Each of these bytes of the LBA follows one of the upper 24 bits, which stay zero.
+    [cdb[8], cdb[10], cdb[12], _] = command.lba.to_le_bytes();
     cdb[13] = DEVICE_LBA_MODE;
     cdb[14] = command.code;
     cdb
