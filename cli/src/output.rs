@@ -15,7 +15,7 @@ use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
 use ssdrig_plan_compiler::Problem;
 use ssdrig_report::lists::Listing;
-use ssdrig_report::run::{SampleStream, histograms, render_grid_only};
+use ssdrig_report::run::{SampleStream, histograms, render_reports_only};
 use ssdrig_report::{Format, Reportable};
 
 use crate::args::DestinationArgs;
@@ -66,8 +66,8 @@ impl Output {
     /// Prints the report of a run that has ended, and returns the run's own exit status.
     pub fn print_ended_run(self, run: &Run) -> Result<Exit, Failure> {
         let results = Results::from_run(run);
-        match render_grid_only(&results, terminal_columns()) {
-            Some(grid) if !self.json => print_text(&grid)?,
+        match render_reports_only(&results, terminal_columns()) {
+            Some(text) if !self.json => print_text(&text)?,
             _ => self.print_report(&results)?,
         };
         warn_of_damage(run);

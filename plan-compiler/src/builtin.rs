@@ -13,6 +13,8 @@ const PLANS: &[(&str, &str)] = embed![
     "quick",
     "depth-sweep",
     "sync-write",
+    "burn-in",
+    "endurance",
     "torture",
     "four-corners",
     "bay-scaling",

@@ -56,6 +56,7 @@ fn read(
     let title = table.read("title", problems, Node::line);
     let default_metric = match kind {
         Some(ReportKind::Grid | ReportKind::LatencyCurve) => MetricKind::MeanLatency,
+        Some(ReportKind::Endurance) => MetricKind::WriteAmplification,
         _ => MetricKind::MbPerS,
     };
     let metric = take_metric(&mut table, default_metric, problems);
@@ -125,6 +126,20 @@ fn check_kind(kind: ReportKind, metric: Metric, target: &Target) -> Result<(), C
             &format!("the metric of a {} report says which latency it shows", kind.name()),
             "use a latency such as \"p99_latency_us\", or kind = \"table\"",
         ),
+        ReportKind::Batch | ReportKind::Endurance if target.stripe_bytes.is_some() => mistake(
+            &format!(
+                "the {} report is about single drives, and this plan stripes them",
+                kind.name()
+            ),
+            "remove `stripe` from [target]",
+        ),
+        ReportKind::Batch if metric.kind == MetricKind::Score => mistake(
+            "a batch report cannot tell whether a higher score is better",
+            "remove its metric, or put a [[gate]] on the score",
+        ),
+        ReportKind::Endurance if metric.kind != MetricKind::WriteAmplification => {
+            mistake("an endurance report always shows the same figures", "remove its metric")
+        }
         ReportKind::SteadyState if metric.direction.is_some() => mistake(
             "a steady-state report shows the figures that its steps track",
             "put the `direction` in `track`",
@@ -150,6 +165,7 @@ fn default_steps(steps: &[NamedStep], report: Option<ReportKind>, metric: Metric
             Some(kind) if report == Some(ReportKind::SteadyState) => kind == StepKind::Rounds,
             Some(kind) if metric.kind == MetricKind::Score => kind == StepKind::Hook,
             Some(kind) if lacks_direction(kind, metric) => false,
+            Some(kind) if report == Some(ReportKind::Batch) => kind.access().is_some(),
             Some(kind) => kind.is_workload() || kind == StepKind::Replay,
         };
         if is_covered {
@@ -162,8 +178,9 @@ fn default_steps(steps: &[NamedStep], report: Option<ReportKind>, metric: Metric
 /// Whether every step of this `kind` goes only in another direction than that of `metric`.
 fn lacks_direction(kind: StepKind, metric: Metric) -> bool {
     let only_direction = match kind {
-        StepKind::SequentialRead | StepKind::RandomRead => Direction::Read,
+        StepKind::SequentialRead | StepKind::RandomRead | StepKind::Verify => Direction::Read,
         StepKind::SequentialWrite | StepKind::RandomWrite => Direction::Write,
+        StepKind::Fill | StepKind::Precondition => Direction::Write,
         StepKind::SequentialTrim | StepKind::RandomTrim => Direction::Trim,
         _ => return false,
     };

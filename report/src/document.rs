@@ -15,6 +15,9 @@ pub struct Document {
     /// The paragraphs directly below the title.
     pub(crate) introduction: Vec<String>,
     pub(crate) warnings: Vec<Warning>,
+    /// Whether a terminal shows all of the above again at the end of a long report, by when it has
+    /// scrolled out of sight.
+    pub(crate) repeats_heading: bool,
     pub(crate) sections: Vec<Section>,
     /// The footnotes, which cells and findings refer to by their numbers. The first is number 1.
     pub(crate) footnotes: Vec<Footnote>,

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use ssdrig_model::drive::{Drive, Medium};
 use ssdrig_model::event::{Entry, Event, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::fixtures::{drive, ended, wrote};
+use ssdrig_model::health::{Health, HealthPhase, HealthReading};
 use ssdrig_model::note::Note;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
@@ -40,13 +41,18 @@ fn passed_run(plan: &str, drive: Drive, steps: impl IntoIterator<Item = StepResu
     Run::from_entries(header(plan, 1), events.into_iter().map(|event| Entry { part: 0, event }))
 }
 
-fn render(run: &Run, format: Format, terminal_width: Option<usize>) -> String {
+pub(crate) fn health_read(bay: u32, health: Health) -> Event {
+    let (phase, elapsed) = (HealthPhase::During, Default::default());
+    Event::HealthRead(Box::new(HealthReading { bay, phase, elapsed, health }))
+}
+
+pub(crate) fn render(run: &Run, format: Format, terminal_width: Option<usize>) -> String {
     let mut out = Vec::new();
     format.write(&Results::from_run(run), terminal_width, &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
-fn render_json(run: &Run) -> Value {
+pub(crate) fn render_json(run: &Run) -> Value {
     serde_json::from_str(&render(run, Format::Json, None)).unwrap()
 }
 

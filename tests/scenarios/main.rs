@@ -27,6 +27,7 @@ mod api;
 mod backups;
 mod bench;
 mod blame;
+mod burn_in;
 mod campaigns;
 mod compare;
 mod damage;

@@ -25,7 +25,7 @@ fn every_built_in_plan_runs_on_a_simulated_drive_and_on_a_file() {
         home.enroll_file(name, "8MiB");
     }
     let plans = home.json("plans");
-    assert_eq!(list(&plans["plans"]).len(), 19);
+    assert_eq!(list(&plans["plans"]).len(), 21);
 
     for plan in column(&plans["plans"], "name") {
         // `--shorten` alone does not make these plans fit a test's drives and time.
@@ -38,6 +38,7 @@ fn every_built_in_plan_runs_on_a_simulated_drive_and_on_a_file() {
                  --set cycles-25s.rounds=2 --set cycles-50s.rounds=2"
             }
             "storage-bench-2010" | "storage-bench-2011" => "--set trace.duration=1h",
+            "endurance" => "--set mix.duration=1h",
             "spare-area" => "--set desktop.duration=1h",
             _ => "",
         };

@@ -36,7 +36,7 @@ fn one_pass_gives_the_steady_write_amplification_at_three_spare_factors() {
         let report = home.json("run plan.toml --sim small.toml");
 
         let written_bytes = &row(&report, "precondition")["write"]["bytes"];
-        assert_near(written_bytes, CAPACITY_BYTES * (1.0 + spare_percent / 100.0), 0.0001);
+        assert_near(written_bytes, CAPACITY_BYTES * (1.02 + spare_percent / 100.0), 0.0001);
         let steady = number(&row(&report, "steady")["write_amplification"]);
         assert!(steady > 2.0, "{steady}");
         assert_near(&row(&report, "next")["write_amplification"], steady, 0.05);
@@ -60,7 +60,7 @@ fn a_precondition_leaves_no_block_unwritten() {
 
     let report = home.json("run plan.toml --drive disk");
 
-    assert_eq!(row(&report, "precondition")["write"]["bytes"], 8 << 20);
+    assert_near(&row(&report, "precondition")["write"]["bytes"], 2.02 * 4_194_304.0, 0.001);
     assert!(home.read("disk.img").iter().all(|byte| *byte == 0xff));
     assert!(!note_codes(&report, "read").contains(&"read-unwritten"));
 }
@@ -72,8 +72,8 @@ fn check_shows_what_a_precondition_writes_and_refuses_keys_that_it_lacks() {
     let checked = home.run("check plan.toml --sim textbook", 0).stdout;
     assert_contains(&checked, "precondition, 4KiB at depth 32");
     assert_contains(&checked, "assuming 15% spare");
-    // That is 1.15 times 8 GiB.
-    assert_contains(&checked, "9.88 GB");
+    // That is 1.17 times 8 GiB.
+    assert_contains(&checked, "10.1 GB");
 
     for (keys, message) in [
         ("duration = '1s'", "`duration` means nothing to a `precondition` step"),

@@ -115,12 +115,12 @@ impl Addresses {
             RandomDistribution::Skewed(skew) => {
                 Self::Skewed(blocks, Box::new(SkewedBlocks::new(skew, blocks.count)))
             }
-            RandomDistribution::Precondition { .. } => {
+            RandomDistribution::Precondition { spare } => {
                 // The workers take the step's writes in rotation.
                 let own_share = |writes: u64| {
                     writes.saturating_sub(worker.into()).div_ceil(load.options.workers.into())
                 };
-                let writes = load.precondition_writes().expect("the load is a precondition");
+                let writes = load.block_count() + spare.of(load.block_count());
                 let mut order = PreconditionOrder::new(blocks.count, own_share(writes), seed.rng());
                 order.skip(own_share(load.earlier_bytes / u64::from(load.block_bytes)));
                 Self::Precondition(blocks, Box::new(order))

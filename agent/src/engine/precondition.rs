@@ -11,7 +11,7 @@
 //! written yet, which it takes from one permutation of all the blocks. It ends by *rewriting* a
 //! random choice of the writes of the stretch before, which makes those invalid. The earlier a
 //! stretch is, the more of it is rewritten. The rewrites come last so that the drive's cache no
-//! longer holds what they replace.
+//! longer holds what they replace. Any writes after the last stretch are spread evenly.
 //!
 //! No list of rewrites is kept. The *n*th rewrite of a stretch repeats the write whose place in the
 //! stretch before is the *n*th number of another permutation. That write may be a rewrite too, so
@@ -32,6 +32,10 @@ pub(super) struct PreconditionOrder {
     first_writes: Permutation,
     writes_per_stretch: u64,
     stretches: Vec<Stretch>,
+    /// The number of writes in all the stretches.
+    write_count: u64,
+    /// The order of the writes that follow the stretches.
+    later_writes: Permutation,
     /// The index of the next write.
     position: u64,
 }
@@ -62,7 +66,16 @@ impl PreconditionOrder {
         }
 
         let first_writes = Permutation::shuffled(block_count, &mut rng);
-        Self { block_count, first_writes, writes_per_stretch, stretches, position: 0 }
+        let later_writes = Permutation::shuffled(block_count, &mut rng);
+        Self {
+            block_count,
+            first_writes,
+            writes_per_stretch,
+            stretches,
+            write_count,
+            later_writes,
+            position: 0,
+        }
     }
 
     /// Passes over the next `write_count` writes, in constant time.
@@ -72,10 +85,14 @@ impl PreconditionOrder {
 
     /// Returns the number of the next block to write.
     pub fn next(&mut self) -> u64 {
-        let mut index = (self.position / self.writes_per_stretch) as usize % STRETCHES;
-        let mut place = self.position % self.writes_per_stretch;
+        let position = self.position;
         self.position += 1;
+        if position >= self.write_count {
+            return self.later_writes.number_at(position % self.block_count);
+        }
 
+        let mut index = (position / self.writes_per_stretch) as usize;
+        let mut place = position % self.writes_per_stretch;
         // The first stretch has no rewrites, so the trail ends there at the latest.
         let mut stretch = &self.stretches[index];
         while place >= stretch.first_writes {
@@ -165,7 +182,7 @@ mod tests {
     #[test]
     fn skipping_gives_the_same_blocks_as_writing() {
         let mut written = order(5000, 6400);
-        for index in 0..6400 {
+        for index in 0..6500 {
             let block = written.next();
             if index % 97 == 0 {
                 let mut skipped = order(5000, 6400);

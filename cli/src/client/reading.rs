@@ -56,7 +56,7 @@ impl Client {
         }
         let (mut assembler, mut messages) = self.start_reading(request, on_update).await?;
         while let Some(mut message) = messages.message().await? {
-            if timelines == Timelines::Discard {
+            if timelines == Timelines::Discard && !assembler.run.header.outline.needs_timelines() {
                 message.timelines.clear();
             }
             assembler.apply_message(message, on_update)?;

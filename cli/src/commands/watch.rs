@@ -125,7 +125,7 @@ async fn follow_once(
     if run.outcome().is_none() {
         return Ok(FollowEnd::CoordinatorUnreachable);
     }
-    if format.draws_timelines() {
+    if format.draws_timelines() || run.header.outline.needs_timelines() {
         // Following a run does not fetch the time series that the report draws, so the run is read
         // again with them.
         run = client.read_run_for_report(id, format, &mut |_| {}).await?;

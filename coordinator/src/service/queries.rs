@@ -142,7 +142,7 @@ impl Viewer {
             if let Some(damage) = damage {
                 run.damage.push(damage);
             }
-            if timelines == Timelines::Keep {
+            if timelines == Timelines::Keep || run.header.outline.needs_timelines() {
                 run.timelines.insert(bay.bay, timeline);
             }
         }

@@ -7,7 +7,9 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::{Fingerprint, Gate, Plan, Point, Report, Rounds, StepKind, StepPosition, Workload};
+use super::{
+    Fingerprint, Gate, Plan, Point, Report, ReportKind, Rounds, StepKind, StepPosition, Workload,
+};
 
 /// A [`Plan`] without the settings of its steps.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -102,6 +104,12 @@ impl Outline {
             by_title.entry(step.title()).or_insert_with(preparation);
         }
         by_title
+    }
+
+    /// Whether a report needs the run's timelines in every format, and not only for charts. They are
+    /// the only record of what a step wrote if it has no result.
+    pub fn needs_timelines(&self) -> bool {
+        self.reports.iter().any(|report| report.kind == ReportKind::Endurance)
     }
 
     /// Splits the steps into the ranges that run at the same time. Each range is a single step, or

@@ -31,10 +31,14 @@ pub enum ReportKind {
     Grid,
     /// The report shows how latency grows with IOPS, as a matrix raises the load.
     LatencyCurve,
+    /// The report gives each drive a verdict against the others of its model.
+    Batch,
+    /// The report shows how fast its steps wear each drive, and projects the drive's life.
+    Endurance,
 }
 
 impl ReportKind {
-    pub const NAMES: [(&str, Self); 7] = [
+    pub const NAMES: [(&str, Self); 9] = [
         ("table", Self::Table),
         ("recovery", Self::Recovery),
         ("scaling", Self::Scaling),
@@ -42,6 +46,8 @@ impl ReportKind {
         ("steady-state", Self::SteadyState),
         ("grid", Self::Grid),
         ("latency-curve", Self::LatencyCurve),
+        ("batch", Self::Batch),
+        ("endurance", Self::Endurance),
     ];
 
     pub fn name(self) -> &'static str {

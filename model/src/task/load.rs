@@ -17,6 +17,10 @@ use crate::units::{KIB, Share, rough_size};
 /// measure read-modify-write by accident.
 pub(super) const MAPPING_UNIT_BYTES: u64 = 4 * KIB;
 
+/// A `precondition` ends with uniform random writes of this share of its span. They use up the flash
+/// that is still erased if its `spare` is a little too low, so that garbage collection has begun.
+const SETTLING_SHARE: Share = Share::percent(2);
+
 /// The reads and writes of one step on one drive. This is a [`Transfer`] whose percentages and
 /// multiples have become addresses and bytes.
 #[derive(Debug, Clone, PartialEq)]
@@ -210,12 +214,16 @@ impl Load {
     }
 
     /// If this is the load of a `precondition` step, returns how many writes the whole step has.
-    /// That is as many as the drive's flash holds.
+    /// That is as many as the drive's flash holds, and then a few more to settle it.
     pub fn precondition_writes(&self) -> Option<u64> {
         let RandomDistribution::Precondition { spare } = self.options.distribution else {
             return None;
         };
-        Some(self.block_count() + spare.of(self.block_count()))
+        Some(
+            self.block_count()
+                + spare.of(self.block_count())
+                + SETTLING_SHARE.of(self.block_count()),
+        )
     }
 
     /// Whether the load is that of a `verify` step, which reads through its range once.

@@ -16,7 +16,7 @@ use super::metric::{metric_from_wire, metric_to_wire};
 use super::{Malformed, WireEnum, convert_all, impl_wire_enum, parse_trace_hash};
 use crate::v1;
 
-impl_wire_enum!(ReportKind as v1::ReportKind: Table, Recovery, Scaling, Cliff, SteadyState, Grid, LatencyCurve);
+impl_wire_enum!(ReportKind as v1::ReportKind: Table, Recovery, Scaling, Cliff, SteadyState, Grid, LatencyCurve, Batch, Endurance);
 
 impl From<&PlanSource> for v1::PlanSource {
     fn from(source: &PlanSource) -> Self {

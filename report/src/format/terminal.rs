@@ -20,6 +20,9 @@ const LIST_WIDTH: usize = 80;
 /// from being dropped. A word is never broken.
 const WRAPPED_LABEL_WIDTH: usize = 20;
 
+/// A report of more lines than this may not fit on the screen.
+const SCREEN_LINES: usize = 40;
+
 /// How a table's text is laid out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Layout {
@@ -31,6 +34,7 @@ enum Layout {
 
 /// Renders a report, without its appendix. `width` is the terminal's, in characters.
 pub(crate) fn render(document: &Document, width: Option<usize>) -> String {
+    let is_terminal = width.is_some();
     let width = width.unwrap_or(UNKNOWN_WIDTH);
 
     let mut blocks = vec![render_heading(document, width)];
@@ -44,6 +48,10 @@ pub(crate) fn render(document: &Document, width: Option<usize>) -> String {
     }
     if !document.footnotes.is_empty() {
         blocks.push(render_footnotes(&document.footnotes, width));
+    }
+    let line_count: usize = blocks.iter().map(|block| block.lines().count() + 1).sum();
+    if document.repeats_heading && is_terminal && line_count > SCREEN_LINES {
+        blocks.push(blocks[0].clone());
     }
     blocks.join("\n\n") + "\n"
 }

@@ -1,7 +1,9 @@
 //! The tables, findings (conclusions in words) and charts that a plan asks for with `[[report]]`.
 //! Each kind of report has a module that fills in a [`ReportTable`].
 
+pub(crate) mod batch;
 mod cliff;
+mod endurance;
 mod grid;
 mod latency_curve;
 mod recovery;
@@ -13,8 +15,10 @@ mod summary;
 use serde_json::{Value, json};
 use ssdrig_model::doubt::Doubts;
 use ssdrig_model::drive::Medium;
+use ssdrig_model::health::Health;
 use ssdrig_model::plan::{Report, ReportKind};
 use ssdrig_model::results::{Results, Row};
+use ssdrig_model::run::Run;
 
 use crate::chart::{Chart, caption_all, left_out_sentence};
 use crate::document::{Finding, Section};
@@ -63,6 +67,8 @@ impl ReportTable {
             ReportKind::Scaling => scaling::table(report, results, footnotes),
             ReportKind::Cliff => cliff::table(report, results, footnotes),
             ReportKind::SteadyState => steady_state::table(report, results, footnotes),
+            ReportKind::Batch => batch::table(report, results, footnotes),
+            ReportKind::Endurance => endurance::table(report, results, footnotes),
         }
     }
 
@@ -85,7 +91,10 @@ impl ReportTable {
 pub(crate) fn section(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Section {
     let ReportTable { table, remarks, findings, .. } = ReportTable::new(report, results, footnotes);
     // These reports show several metrics, so their units are in their tables instead.
-    let title = if matches!(report.kind, ReportKind::SteadyState | ReportKind::Grid) {
+    let title = if matches!(
+        report.kind,
+        ReportKind::SteadyState | ReportKind::Grid | ReportKind::Endurance
+    ) {
         title(report).to_owned()
     } else {
         format!("{} ({})", title(report), display::unit(report.metric))
@@ -96,14 +105,18 @@ pub(crate) fn section(report: &Report, results: &Results, footnotes: &mut Footno
 /// Returns the figures and the findings of `report`, for programs.
 pub(crate) fn to_json(report: &Report, results: &Results) -> Value {
     let report_table = ReportTable::new(report, results, &mut Footnotes::default());
-    json!({
+    let mut value = json!({
         "kind": report.kind.name(),
         "title": title(report),
         "metric": report.metric.name(),
         "direction": report.metric.direction_name(),
         "steps": report.steps,
         "lines": report_table.json_lines,
-    })
+    });
+    if report.kind == ReportKind::Batch {
+        value["drives"] = value["lines"].clone();
+    }
+    value
 }
 
 pub(crate) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
@@ -114,6 +127,7 @@ pub(crate) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
         ReportKind::SteadyState => steady_state::charts(report, results),
         ReportKind::Grid => grid::charts(report, results),
         ReportKind::LatencyCurve => latency_curve::charts(report, results),
+        ReportKind::Batch | ReportKind::Endurance => Vec::new(),
     }
 }
 
@@ -144,6 +158,8 @@ fn title(report: &Report) -> &str {
         ReportKind::SteadyState => "Steady state",
         ReportKind::Grid => "Speed",
         ReportKind::LatencyCurve => "Latency under load",
+        ReportKind::Batch => "Batch",
+        ReportKind::Endurance => "Endurance",
     };
     report.title.as_deref().unwrap_or(default_title)
 }
@@ -152,6 +168,15 @@ fn title(report: &Report) -> &str {
 fn line_json(row: &Row, fields: Value) -> Value {
     let step = json!({"point": json::point(&row.step.point), "stream": row.step.position.stream});
     json::merge(json::with_drive_identity(row.drive, step), fields)
+}
+
+/// Returns the health readings of the drive in each bay, from all its attempts and in their order.
+fn health_by_bay(run: &Run) -> Vec<Vec<&Health>> {
+    let mut by_bay = vec![Vec::new(); run.header.bays as usize];
+    for reading in &run.health_readings {
+        by_bay[reading.bay as usize].push(&reading.health);
+    }
+    by_bay
 }
 
 fn ran_on_a_file(row: &Row) -> bool {

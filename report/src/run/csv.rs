@@ -12,6 +12,7 @@ use ssdrig_model::results::{Results, Row, StreamTotal};
 use super::SampleStream;
 use super::json::{Bucket, buckets, row_json, sample_json};
 use crate::format::{CsvWriter, JsonPath};
+use crate::report_table::batch;
 
 /// The first columns of every kind of CSV, which say which row a line is about.
 const IDENTITY_COLUMNS: [&str; 15] = [
@@ -44,6 +45,8 @@ pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<(
     names.extend(later_paths.iter().map(JsonPath::column_name));
     csv.write_line(names)?;
 
+    let batch_report = batch::reports_of(results.run).next();
+    let verdicts = batch_report.map(|report| batch::judge_drives(report, results));
     for streams in Row::by_step(&results.rows) {
         let total_mb_per_s = StreamTotal::from_rows(streams).and_then(|total| total.mb_per_s());
         for row in streams {
@@ -53,6 +56,11 @@ pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<(
                 if row.usable_measurement().is_some() { row_json(row) } else { json!({}) };
             figures["streams_total_mb_per_s"] = json!(total_mb_per_s);
             figures["imported"] = json!(results.run.is_imported());
+            if let Some(verdicts) = &verdicts {
+                let judged = &verdicts[row.id.bay as usize];
+                figures["batch_verdict"] = json!(judged.verdict.badge().text);
+                figures["batch_reasons"] = json!(judged.reasons.join("; "));
+            }
 
             let mut cells = identity_cells(results, row);
             cells.extend(figure_paths.iter().map(|path| path.value_in(&figures)));
@@ -89,6 +97,7 @@ fn later_row_figure_paths() -> Vec<JsonPath> {
     paths.extend(direction_paths("trim", &TRANSFER_KEYS, &latency_keys));
     paths.push(JsonPath::new(&["imported"]));
     paths.extend(direction_paths("mixed", &TRANSFER_KEYS, &[]));
+    paths.extend(["batch_verdict", "batch_reasons"].map(|key| JsonPath::new(&[key])));
     paths
 }
 

@@ -25,6 +25,7 @@ use crate::chart::Chart;
 use crate::document::{Document, Finding, Section, Warning};
 use crate::footnotes::Footnotes;
 use crate::format::{CsvWriter, Reportable, TestSuite, terminal};
+use crate::report_table::batch;
 use crate::status::{Badge, RunStatus};
 use crate::{display, health, report_table};
 
@@ -35,7 +36,7 @@ impl Reportable for Results<'_> {
 
     fn document(&self) -> Document {
         let mut footnotes = Footnotes::default();
-        let mut sections = Vec::new();
+        let mut sections = batch_sections(self, &mut footnotes);
         for rows in rows_by_drive(self) {
             sections.extend(drive_table::sections(rows, &mut footnotes));
         }
@@ -62,18 +63,21 @@ impl Reportable for Results<'_> {
     }
 }
 
-/// Returns what a terminal shows at the end of a run whose plan has a `grid` report, which is the
-/// report without the tables of each drive's steps. Returns `None` for any other run, and for one
-/// that has not passed, whose reader needs those tables.
-pub fn render_grid_only(results: &Results, terminal_width: Option<usize>) -> Option<String> {
+/// Returns what a terminal shows at the end of a run whose reports say enough without the tables of
+/// each drive's steps. That is so with a `batch` report on several drives, and with a `grid` report
+/// if the run has passed. Returns `None` for any other run.
+pub fn render_reports_only(results: &Results, terminal_width: Option<usize>) -> Option<String> {
     let run = results.run;
-    let has_grid = run.header.outline.reports.iter().any(|report| report.kind == ReportKind::Grid);
-    if !has_grid || run.outcome() != Some(Outcome::Passed) {
+    let has = |kind| run.header.outline.reports.iter().any(|report| report.kind == kind);
+    let is_enough = (has(ReportKind::Batch) && run.header.bays > 1)
+        || (has(ReportKind::Grid) && run.outcome() == Some(Outcome::Passed));
+    if !is_enough {
         return None;
     }
 
     let mut footnotes = Footnotes::default();
-    let sections = summary_sections(results, &mut footnotes);
+    let mut sections = batch_sections(results, &mut footnotes);
+    sections.extend(summary_sections(results, &mut footnotes));
     let text = terminal::render(&document(results, sections, footnotes), terminal_width);
     Some(format!("{text}\n`ssdrig report {}` shows every step and percentile.\n", run.header.id))
 }
@@ -86,12 +90,28 @@ fn document(results: &Results, sections: Vec<Section>, footnotes: Footnotes) -> 
         title_detail = "imported".to_owned();
         appendix.push(imported::jobs_section(results));
     }
+
+    let mut introduction = introduction(run);
+    let mut warnings = damage_warnings(run);
+    let has_batch_report = batch::reports_of(run).next().is_some();
+    for report in batch::reports_of(run) {
+        let (summary, lines) = batch::headline(report, results);
+        introduction.push(summary);
+        warnings.extend(lines);
+    }
+    // A batch report has given the same reasons drive by drive.
+    if !has_batch_report {
+        for reason in run.reasons() {
+            warnings.push(Warning { label: "Why", text: reason.to_owned() });
+        }
+    }
     Document {
         title: results.title(),
         status: Some(status_badge(run)),
         title_detail: Some(title_detail),
-        introduction: introduction(run),
-        warnings: warnings(run),
+        introduction,
+        warnings,
+        repeats_heading: has_batch_report,
         sections,
         footnotes: footnotes.finish(),
         appendix,
@@ -131,16 +151,18 @@ fn introduction(run: &Run) -> Vec<String> {
     paragraphs
 }
 
-/// Returns any damage to the run's stored results, and then its reasons for not passing.
-fn warnings(run: &Run) -> Vec<Warning> {
+fn damage_warnings(run: &Run) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for damage in &run.damage {
         warnings.push(Warning { label: "Damaged", text: damage.description.clone() });
     }
-    for reason in run.reasons() {
-        warnings.push(Warning { label: "Why", text: reason.to_owned() });
-    }
     warnings
+}
+
+/// Returns the tables of the plan's batch reports, which come before all others.
+fn batch_sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
+    let reports = batch::reports_of(results.run);
+    reports.map(|report| report_table::section(report, results, footnotes)).collect()
 }
 
 /// Returns the sections that follow the tables of each drive's steps, in the order in which a
@@ -150,7 +172,9 @@ fn summary_sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section
     sections.push(totals::section(results, footnotes));
     sections.push(replay::section(&results.rows, footnotes));
     for report in &results.run.header.outline.reports {
-        sections.push(report_table::section(report, results, footnotes));
+        if report.kind != ReportKind::Batch {
+            sections.push(report_table::section(report, results, footnotes));
+        }
     }
     sections.push(gates::section(results.run, footnotes));
     sections
