@@ -15,7 +15,7 @@ use ssdrig_model::run::Run;
 use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_duration;
 
-use self::figures::{Figure, Subject};
+use self::figures::{Figure, MIN_STEP_DURATION, Subject};
 pub(crate) use self::verdict::{DriveVerdict, Verdict, judge_drives};
 use super::{ReportLine, ReportTable};
 use crate::chart::left_out_sentence;
@@ -121,6 +121,13 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
     columns.push(Column::text("notes"));
 
     let mut report_table = ReportTable { table: Table::new(columns), ..ReportTable::default() };
+    if drives.iter().flat_map(|judged| &judged.figures).any(|figure| figure.is_rough) {
+        report_table.remarks.push(format!(
+            "Some speeds were not judged, because their steps took under {} or followed an \
+             interruption.",
+            rough_duration(MIN_STEP_DURATION)
+        ));
+    }
     for judged in drives {
         let mut cells: Vec<TableCell> = vec![
             display::drive_label(judged.drive).into(),
@@ -142,7 +149,7 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
         report_table.add_line(line, footnotes);
     }
 
-    let explanation = "All of them are compared, and the JSON has their figures.";
+    let explanation = "They count in the verdicts too, and the JSON has their figures.";
     report_table.remarks.extend(left_out_sentence(steps.len(), step_count, "steps", explanation));
     report_table
 }

@@ -162,6 +162,14 @@ fn a_pause_of_the_host_and_a_very_short_step_are_not_held_against_a_drive() {
 }
 
 #[test]
+fn the_table_says_when_a_step_was_too_short_to_judge() {
+    let mut slots = tray(&[400; 4]);
+    slots[0].measurement.elapsed = Duration::from_millis(100);
+    let text = render(&run_of(PLAN, slots), Format::Markdown, None);
+    assert!(text.contains("Some speeds were not judged, because their steps took under 500 ms"));
+}
+
+#[test]
 fn health_fails_a_drive_or_makes_it_an_outlier() {
     let sound = Health {
         passed: Some(true),
