@@ -42,9 +42,9 @@ for module in /modules/*; do insmod "$module"; done
 poweroff -f
 "#;
 
-/// Packs the working directory, and the kernel modules in the folder `$1`, into `$1/initramfs`.
+/// Packs the working directory, and the kernel modules in the folder `$1`, into the file `$2`.
 const PACK_SCRIPT: &str = "chmod +x init && ln -s /busybox/busybox bin/sh && \
-    cp -r \"$1/modules\" . && find . | cpio --quiet -o -H newc > \"$1/initramfs\"";
+    cp -r \"$1/modules\" . && find . | cpio --quiet -o -H newc > \"$2\"";
 
 /// Runs `test` in a guest, and fails if it fails there. `binary` is the path of ssdrig.
 ///
@@ -57,7 +57,7 @@ const PACK_SCRIPT: &str = "chmod +x init && ln -s /busybox/busybox bin/sh && \
 ///
 /// The calling test must be marked `#[ignore]`, and must call this on its own thread.
 pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
-    if std::env::var_os(GUEST_TEST_VARIABLE).is_some() {
+    if is_inside() {
         test();
         return;
     }
@@ -73,6 +73,11 @@ pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
     let console = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     println!("{console}");
     assert!(console.contains("test result: ok. 1 passed"), "the test failed in the guest");
+}
+
+/// Returns whether this process is the copy of the test that runs in the guest.
+pub(crate) fn is_inside() -> bool {
+    std::env::var_os(GUEST_TEST_VARIABLE).is_some()
 }
 
 /// Prepares a command that boots a guest, with no drives yet, to run the current test.
@@ -122,7 +127,8 @@ fn shared_initramfs(binary: &str, kernel_folder: &Path) -> &'static Path {
     INITRAMFS.get_or_init(|| build_initramfs(binary, kernel_folder))
 }
 
-/// Builds the guest's root file system as a file in `kernel_folder`, and returns the file's path.
+/// Builds the guest's root file system, and returns its path. The file is beside `binary`, so that
+/// several builds can share one `kernel_folder`.
 fn build_initramfs(binary: &str, kernel_folder: &Path) -> PathBuf {
     let root_folder = tempfile::tempdir().unwrap();
     let root = root_folder.path();
@@ -144,10 +150,11 @@ fn build_initramfs(binary: &str, kernel_folder: &Path) -> PathBuf {
     }
     fs::write(root.join("init"), INIT_SCRIPT).unwrap();
 
+    let initramfs = Path::new(binary).with_file_name("initramfs");
     let mut pack = Command::new("sh");
-    pack.args(["-c", PACK_SCRIPT, "sh"]).arg(kernel_folder).current_dir(root);
+    pack.args(["-c", PACK_SCRIPT, "sh"]).arg(kernel_folder).arg(&initramfs).current_dir(root);
     assert!(pack.status().unwrap().success());
-    kernel_folder.join("initramfs")
+    initramfs
 }
 
 /// Copies a program to `guest_path` under `root`, without its symbols. Returns the paths of the

@@ -27,6 +27,7 @@
 //! | receive traces and metrics | [`otlp`] |
 //! | use loop devices, mounts or network namespaces | [`host`], which needs root |
 //! | use an emulated NVMe, SATA or USB drive | [`guest`], which needs qemu |
+//! | script an NVMe drive's erases, self-tests and logs | [`nvme_drive`], in a guest |
 //!
 //! A test that needs neither root nor another program belongs in `tests/scenarios`. Any other
 //! belongs in `tests/system`, with an `#[ignore]` that says what it needs.
@@ -37,6 +38,7 @@
 pub mod browser;
 pub mod guest;
 pub mod host;
+pub mod nvme_drive;
 pub mod otlp;
 pub mod web;
 

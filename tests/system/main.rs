@@ -11,6 +11,7 @@ mod fio_results;
 mod guest;
 mod guest_blame;
 mod guest_drives;
+mod guest_nvme;
 mod kubernetes;
 mod lab;
 mod loop_device;

@@ -3,6 +3,7 @@
 //! Opcodes and offsets are written here as the specifications' numbers. They are not imported from
 //! the code under test, so that a wrong constant there fails a test.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::sync::Mutex;
@@ -46,6 +47,8 @@ pub struct FakeDrive {
     /// The status of Format NVM and Sanitize. Unless it is 0, they erase nothing.
     pub nvme_erase_status: u16,
     pub critical_warning: u8,
+    /// Log pages by their identifiers. These come before the drive's own.
+    pub nvme_logs: BTreeMap<u8, SparseBytes>,
     pub nvme_commands: Mutex<Vec<NvmeCommand>>,
 
     /// Word 128 of IDENTIFY DEVICE.
@@ -54,6 +57,8 @@ pub struct FakeDrive {
     pub erase_time: u16,
     /// The codes of the ATA commands that the drive aborts.
     pub aborted_ata_commands: Vec<u8>,
+    /// The data of ATA commands, by their code, their feature and the log and page that they name.
+    pub ata_blocks: BTreeMap<(u8, u8, u16), SparseBytes>,
     pub scsi_commands: Mutex<Vec<ScsiCommand>>,
 }
 
@@ -77,11 +82,13 @@ impl FakeDrive {
             sanitize_statuses: vec![1, 2, 2].into(),
             nvme_erase_status: 0,
             critical_warning: 0,
+            nvme_logs: BTreeMap::new(),
             nvme_commands: Mutex::default(),
             // Security is supported, and no password is set.
             security_status: 1.into(),
             erase_time: 0,
             aborted_ata_commands: vec![],
+            ata_blocks: BTreeMap::new(),
             scsi_commands: Mutex::default(),
         }
     }
@@ -168,6 +175,15 @@ impl FakeDrive {
     }
 }
 
+/// Writes as much of `response` as fits in `data`.
+fn fill(data: &mut [u8], response: &SparseBytes) {
+    for &(offset, byte) in response {
+        if let Some(place) = data.get_mut(offset) {
+            *place = byte;
+        }
+    }
+}
+
 fn namespace_list(ids: &[u32]) -> SparseBytes {
     ids.iter().flat_map(|id| id.to_le_bytes()).enumerate().collect()
 }
@@ -192,6 +208,13 @@ impl Passthrough for FakeDrive {
             (0x06, 0x01) => self.identify_controller.clone(),
             (0x06, 0x02) => namespace_list(&self.active_namespaces),
             (0x06, 0x10) => namespace_list(&self.allocated_namespaces),
+            // Get Log Page
+            (0x02, cdw10) if self.nvme_logs.contains_key(&(cdw10 as u8)) => {
+                assert_eq!((cdw10 as usize >> 16) + 1, data.len() / 4);
+                self.nvme_logs[&(cdw10 as u8)].clone()
+            }
+            // Device Self-test
+            (0x14, _) => Vec::new(),
             // Get Log Page, for 512 bytes
             (0x02, 0x007f_0081) => self.sanitize_status_log(),
             (0x02, 0x007f_0002) => self.health_log(),
@@ -205,9 +228,7 @@ impl Passthrough for FakeDrive {
             // Any other command gets Invalid Command Opcode, with Do Not Retry.
             _ => return complete_with(0x4001),
         };
-        for (offset, byte) in response {
-            data[offset] = byte;
-        }
+        fill(data, &response);
         complete_with(0)
     }
 
@@ -222,6 +243,15 @@ impl Passthrough for FakeDrive {
 
         let is_ata_pass_through = cdb[0] == 0x85;
         if is_ata_pass_through {
+            // Only READ LOG EXT has a page number in the middle of its LBA.
+            let page = if cdb[14] == 0x2f { cdb[10] } else { 0 };
+            let key = (cdb[14], cdb[4], u16::from_le_bytes([cdb[8], page]));
+            if let Some(block) = self.ata_blocks.get(&key)
+                && let ScsiData::FromDrive(data) = data
+            {
+                fill(data, block);
+                return Ok(None);
+            }
             return Ok(self.answer_ata(cdb[14], data));
         }
         // The only other command that reads is MODE SENSE. After the header comes a Caching mode

@@ -19,6 +19,8 @@ mod erase;
 #[cfg(test)]
 mod fake_drive;
 mod fields;
+#[cfg(test)]
+mod log_tests;
 mod loop_device;
 pub(crate) mod memory;
 mod nvme;
@@ -37,6 +39,9 @@ use std::sync::{Arc, LazyLock};
 
 pub(crate) use erase::{EraseError, EraseProgress, PreparedErase};
 pub(crate) use loop_device::FileId;
+pub(crate) use nvme::health::WriteCounters;
+#[cfg(test)]
+pub(crate) use self_test::LoggedSelfTest;
 pub(crate) use self_test::SelfTestLog;
 use ssdrig_model::drive::{EraseMethod, EraseSupport, WriteCacheSupport};
 use ssdrig_model::health::Health;
@@ -146,7 +151,13 @@ impl DriveQueries {
         }
     }
 
-    /// Reads the drive's health: from the log page of an NVMe drive, and otherwise with smartctl.
+    /// Reads an NVMe drive's counts of its writes, or returns `None` if it does not count its writes
+    /// to flash.
+    pub fn write_counters(&self) -> Result<Option<WriteCounters>, String> {
+        self.nvme()?.write_counters()
+    }
+
+    /// Reads the drive's health: from the log pages of an NVMe drive, and otherwise with smartctl.
     pub fn health(&self) -> Result<Health, String> {
         match (&self.block, self.bus()) {
             (None, _) | (_, Some(Bus::Loop)) => Err("a file has no health".to_owned()),

@@ -47,6 +47,8 @@ struct HealthHistory {
     /// does not clear this.
     worsening: Option<String>,
     heat: HeatTracker,
+    /// The number of the newest entry of the drive's error log that a reading has covered.
+    newest_error: Option<u64>,
 }
 
 /// What a drive's readings have shown of its temperature in the current step.
@@ -69,10 +71,11 @@ impl HealthMonitor {
     /// Starts to follow `drive`, which has this `drive_number` in the run, and emits its first
     /// reading.
     pub fn add(&mut self, drive_number: u32, drive: &impl DriveControl, emit: Emit) {
-        let before = drive.health();
+        let mut history = HealthHistory::default();
+        let mut before = drive.health();
+        history.keep_only_new_errors(&mut before);
         emit_reading(drive_number, HealthPhase::Before, drive.now(), before.clone(), emit);
 
-        let mut history = HealthHistory::default();
         history.heat.observe(&before);
         // A drive that reports no health now is not worth polling.
         let poller = if before.unknown_because.is_none() { drive.health_poller() } else { None };
@@ -155,7 +158,8 @@ impl HealthMonitor {
 
 impl MonitoredDrive {
     /// Emits a reading, and compares it with the reading from before the first step.
-    fn record(&self, phase: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
+    fn record(&self, phase: HealthPhase, elapsed: Duration, mut health: Health, emit: Emit) {
+        self.history().keep_only_new_errors(&mut health);
         emit_reading(self.drive_number, phase, elapsed, health.clone(), emit);
 
         let mut history = self.history();
@@ -178,6 +182,18 @@ fn emit_reading(
     emit: Emit,
 ) {
     emit(Event::HealthRead(Box::new(HealthReading { bay: drive_number, phase, elapsed, health })));
+}
+
+impl HealthHistory {
+    /// Removes from a reading the entries of the error log that are older than the run, or that an
+    /// earlier reading has. Each new entry is then stored once, however long the run is.
+    fn keep_only_new_errors(&mut self, health: &mut Health) {
+        let Some(log) = &mut health.error_log else { return };
+        let newest = log.entries.first().map_or(log.count, |entry| entry.number.max(log.count));
+        let covered = self.newest_error.unwrap_or(newest);
+        log.entries.retain(|entry| entry.number > covered);
+        self.newest_error = Some(newest.max(covered));
+    }
 }
 
 impl HeatTracker {

@@ -1,6 +1,6 @@
 //! Reads a drive's health from NVMe's SMART / Health Information log page.
 
-use ssdrig_model::health::Health;
+use ssdrig_model::health::{ErrorLog, Health};
 
 use super::{LOG_PAGE_BYTES, NvmeDrive, read_le};
 
@@ -17,6 +17,7 @@ const DATA_UNITS_WRITTEN: usize = 48;
 const POWER_ON_HOURS: usize = 128;
 const UNSAFE_SHUTDOWNS: usize = 144;
 const MEDIA_ERRORS: usize = 160;
+const ERROR_LOG_ENTRIES: usize = 176;
 
 /// The offsets of the log's 32-bit counters that rise when the drive is hot or throttles. Their
 /// units differ, so their sum shows only whether any of them has risen.
@@ -38,8 +39,36 @@ const DATA_UNIT_BYTES: u64 = 512_000;
 
 pub const PPM_PER_PERCENT: u64 = 10_000;
 
+/// How much a drive has written in its life, over all its namespaces.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct WriteCounters {
+    pub flash_bytes: u64,
+    pub host_bytes: u64,
+}
+
+impl WriteCounters {
+    /// `host_bytes` is rounded up to a multiple of this.
+    pub const HOST_UNIT_BYTES: u64 = DATA_UNIT_BYTES;
+}
+
 impl NvmeDrive<'_> {
+    /// Returns `None` if the drive does not count its writes to flash.
+    pub fn write_counters(&self) -> Result<Option<WriteCounters>, String> {
+        let Some(flash_bytes) = self.ocp_health()?.and_then(|ocp| ocp.flash_bytes_written) else {
+            return Ok(None);
+        };
+        let log = self.get_log_page(HEALTH_LOG, LOG_PAGE_BYTES)?;
+        let host_units = read_le::<16>(&log, DATA_UNITS_WRITTEN) as u64;
+        Ok(Some(WriteCounters {
+            flash_bytes,
+            host_bytes: host_units.saturating_mul(DATA_UNIT_BYTES),
+        }))
+    }
+
     pub fn health(&self) -> Result<Health, String> {
+        // This comes first, so that the error which it may make the drive log is in this reading,
+        // and is not new in the next.
+        let ocp = self.ocp_health().ok().flatten();
         let log = self.get_log_page(HEALTH_LOG, LOG_PAGE_BYTES)?;
         let counter = |offset| u64::try_from(read_le::<16>(&log, offset)).ok();
 
@@ -51,6 +80,17 @@ impl NvmeDrive<'_> {
             kelvin => Some(kelvin - 273),
         };
 
+        let mut error_log =
+            counter(ERROR_LOG_ENTRIES).map(|count| ErrorLog { count, entries: Vec::new() });
+        if let Some(error_log) = &mut error_log
+            && error_log.count > 0
+        {
+            // The count is worth having even if the drive does not give its entries.
+            error_log.entries = self.logged_errors().unwrap_or_default();
+        }
+        let host_bytes_written = counter(DATA_UNITS_WRITTEN).and_then(data_units_to_bytes);
+        let flash_bytes_written = ocp.as_ref().and_then(|ocp| ocp.flash_bytes_written);
+
         Ok(Health {
             passed: Some(critical_warning & !TEMPERATURE_WARNING == 0),
             temperature_warning: Some(critical_warning & TEMPERATURE_WARNING != 0),
@@ -59,10 +99,13 @@ impl NvmeDrive<'_> {
             spare_percent: Some(log[AVAILABLE_SPARE].into()),
             wear_ppm: Some(u64::from(log[PERCENTAGE_USED]) * PPM_PER_PERCENT),
             host_bytes_read: counter(DATA_UNITS_READ).and_then(data_units_to_bytes),
-            host_bytes_written: counter(DATA_UNITS_WRITTEN).and_then(data_units_to_bytes),
+            host_bytes_written,
             power_on_hours: counter(POWER_ON_HOURS),
             unsafe_shutdowns: counter(UNSAFE_SHUTDOWNS),
             media_errors: counter(MEDIA_ERRORS),
+            flash_and_host_writes: flash_bytes_written.zip(host_bytes_written),
+            error_log,
+            ocp: ocp.map(Box::new),
             ..Health::default()
         })
     }

@@ -2,11 +2,15 @@
 //! Specification.
 //!
 //! This file sends commands, identifies the controller and sets its write cache. [`erase`] has
-//! Format NVM and Sanitize, and [`health`] reads the SMART / Health Information log.
+//! Format NVM and Sanitize, and [`self_test`] has Device Self-test. [`health`] reads the SMART /
+//! Health Information log, and adds what [`error_log`] and [`ocp`] read.
 
 mod erase;
+mod error_log;
 pub(super) mod health;
+mod ocp;
 mod self_test;
+mod status;
 
 use std::time::Duration;
 
@@ -59,32 +63,6 @@ const NSID_ALL: u32 = u32::MAX;
 const IDENTIFY_BYTES: usize = 4096;
 const LOG_PAGE_BYTES: usize = 512;
 
-/// The Status Code Type and Status Code of a completion's status. The bits above them, such as Do
-/// Not Retry, do not say what went wrong.
-const STATUS_TYPE_AND_CODE_MASK: u16 = 0x7ff;
-const STATUS_TYPE_MEDIA_ERROR: u16 = 2;
-const STATUS_TYPE_PATH_ERROR: u16 = 3;
-
-/// The statuses with which a drive declines a command without having tried it.
-const REFUSAL_STATUSES: [(u16, &str); 16] = [
-    (0x001, "Invalid Command Opcode"),
-    (0x002, "Invalid Field in Command"),
-    (0x00b, "Invalid Namespace or Format"),
-    (0x00c, "Command Sequence Error"),
-    (0x015, "Operation Denied"),
-    (0x01d, "Sanitize In Progress"),
-    (0x020, "Namespace is Write Protected"),
-    (0x023, "Command Prohibited by Command and Feature Lockdown"),
-    (0x10a, "Invalid Format"),
-    (0x10b, "Firmware Activation Requires Conventional Reset"),
-    (0x110, "Firmware Activation Requires NVM Subsystem Reset"),
-    (0x111, "Firmware Activation Requires Controller Level Reset"),
-    (0x11d, "Device Self-test In Progress"),
-    (0x123, "Sanitize Prohibited While Persistent Memory Region is Enabled"),
-    (0x182, "Attempted Write to Read Only Range"),
-    (0x286, "Access Denied"),
-];
-
 /// The advice that follows a refused erase. A machine's firmware often locks a drive against
 /// erasing at boot, and does not lock it again when the machine wakes from suspend.
 const REFUSED_ERASE_ADVICE: &str = "suspending and waking the machine often cures that";
@@ -136,10 +114,7 @@ impl<'a> NvmeDrive<'a> {
 
     /// Reads the first `bytes` of a log page of the whole controller.
     fn get_log_page(&self, log_id: u32, bytes: usize) -> Result<Vec<u8>, String> {
-        // The upper half of Dword 10 is the Number of Dwords to return, less one.
-        let dwords_less_one = (bytes / 4 - 1) as u32;
-        let cdw10 = (dwords_less_one << 16) | log_id;
-        let command = NvmeCommand { opcode: GET_LOG_PAGE, namespace_id: NSID_ALL, cdw10, cdw11: 0 };
+        let command = get_log_page_command(log_id, bytes);
         let mut data = vec![0; bytes];
         self.send("Get Log Page", command, &mut data, ADMIN_TIMEOUT)?;
         Ok(data)
@@ -209,11 +184,18 @@ impl<'a> NvmeDrive<'a> {
     }
 }
 
+fn get_log_page_command(log_id: u32, bytes: usize) -> NvmeCommand {
+    // The upper half of Dword 10 is the Number of Dwords to return, less one.
+    let dwords_less_one = (bytes / 4 - 1) as u32;
+    let cdw10 = (dwords_less_one << 16) | log_id;
+    NvmeCommand { opcode: GET_LOG_PAGE, namespace_id: NSID_ALL, cdw10, cdw11: 0 }
+}
+
 /// Classifies the non-zero `status` with which the drive completed a command.
 fn status_error(command_name: &str, opcode: u8, status: u16) -> EraseError {
-    let status = status & STATUS_TYPE_AND_CODE_MASK;
+    let status = status & status::STATUS_TYPE_AND_CODE_MASK;
 
-    if let Some((_, status_name)) = REFUSAL_STATUSES.iter().find(|(code, _)| *code == status) {
+    if let Some(status_name) = status::refusal_name(status) {
         let mut why =
             format!("it refused {command_name} with \"{status_name}\" (NVMe status {status:#05x})");
         if matches!(opcode, FORMAT_NVM | SANITIZE) {
@@ -222,12 +204,7 @@ fn status_error(command_name: &str, opcode: u8, status: u16) -> EraseError {
         return EraseError::Refused(why);
     }
 
-    let status_type = status >> 8;
-    let kind = match status_type {
-        STATUS_TYPE_MEDIA_ERROR => "a media error",
-        STATUS_TYPE_PATH_ERROR => "a path error",
-        _ => "an error",
-    };
+    let kind = status::kind_of_error(status);
     EraseError::Failed(format!(
         "it answered {command_name} with {kind} (NVMe status {status:#05x})"
     ))

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::Value;
-use ssdrig_model::health::Health;
+use ssdrig_model::health::{ErrorLog, Health};
 
 use super::nvme::health::{PPM_PER_PERCENT, TEMPERATURE_WARNING, data_units_to_bytes};
 use crate::program;
@@ -144,6 +144,9 @@ fn nvme_figures(log: &Value) -> Health {
         wear_ppm: log["percentage_used"].as_u64().and_then(wear_percent_to_ppm),
         spare_percent: log["available_spare"].as_u64(),
         unsafe_shutdowns: log["unsafe_shutdowns"].as_u64(),
+        error_log: log["num_err_log_entries"]
+            .as_u64()
+            .map(|count| ErrorLog { count, entries: Vec::new() }),
         ..Health::default()
     }
 }

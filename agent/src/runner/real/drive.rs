@@ -13,8 +13,8 @@ use ssdrig_model::self_test::{SelfTest, SelfTestLength};
 
 use crate::config::{CommandTemplate, HookEffect};
 use crate::guard::{Claim, Quarantine, WriteClaim};
-use crate::hardware::sysfs::BlockDevice;
-use crate::hardware::{DriveControls, EraseProgress, SelfTestLog};
+use crate::hardware::sysfs::{BlockDevice, Bus};
+use crate::hardware::{DriveControls, EraseProgress, SelfTestLog, WriteCounters};
 use crate::pattern::Pattern;
 use crate::runner::control::{
     DriveControl, EraseCommand, EraseRoute, HealthPoller, SelfTestCommands, SelfTestRoute,
@@ -44,6 +44,20 @@ impl RealDrive {
     /// for a hook (an external program).
     pub(super) fn block(&self) -> Option<BlockDevice> {
         self.claim.block_device()
+    }
+
+    /// Returns a function that reads the drive's counts of its writes, if the drive may have them.
+    pub(super) fn write_counter_reader(
+        &self,
+    ) -> Option<impl Fn() -> Result<Option<WriteCounters>, String> + Send> {
+        let Claim::Writable(claim) = &self.claim else { return None };
+        if self.block()?.bus() != Some(Bus::Nvme) {
+            return None;
+        }
+        Some(|| {
+            send_command(claim, |controls| controls.queries().write_counters())
+                .map_err(|why| format!("the drive's counters could not be read: {why}"))
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 //! *part* is one agent's share of a run, and a *bay* is one drive or striped volume of that run.
 
 mod drive;
+mod flash_writes;
 mod interference;
 mod placement;
 mod scratch;

@@ -12,6 +12,7 @@ use ssdrig_model::note::Note;
 use ssdrig_model::task::{Load, Task, TaskAction};
 
 use super::drive::RealDrive;
+use super::flash_writes::FlashWatch;
 use super::interference::TrafficWatch;
 use super::placement::worker_cpus;
 use crate::device::{
@@ -88,8 +89,9 @@ pub(super) fn run_io(
     let shared = BayWorkers { bay, stripe_map, cpus: cpus.as_ref(), part, output };
     let traffic = TrafficWatch::start(watched_devices(bay), devices_under_test, BlockDevice::all);
 
-    let (summaries, power) = std::thread::scope(|scope| {
+    let (summaries, power, flash_writes) = std::thread::scope(|scope| {
         let meters = MeterThreads::start(scope, bay, &ticket, part.config);
+        let flash_watch = FlashWatch::start(scope, bay, &ticket);
         let mut threads = Vec::new();
         for (id, job) in jobs {
             let worker = WorkerThread { shared: &shared, id };
@@ -101,7 +103,12 @@ pub(super) fn run_io(
 
         let summaries: Vec<WorkerSummary> =
             threads.into_iter().map(|thread| thread.join().expect("no worker panics")).collect();
-        (summaries, meters.map(MeterThreads::finish))
+        let power = meters.map(MeterThreads::finish);
+        // A drive that has not completed its step may be hung, and is asked nothing more.
+        let results = &shared.output.lock().expect("no worker panics").results;
+        let is_done = results.iter().all(|(_, result)| result.end == JobEnd::Done);
+        let flash_writes = if is_done { flash_watch.and_then(FlashWatch::finish) } else { None };
+        (summaries, power, flash_writes)
     });
 
     let output = shared.output.into_inner().expect("no worker panics");
@@ -116,6 +123,9 @@ pub(super) fn run_io(
         stream.result.measurement.cpus = cpus.as_ref().map(CpuList::to_string);
         if let Some(power) = &power {
             power.add_to(&mut stream);
+        }
+        if let Some(flash_writes) = &flash_writes {
+            flash_writes.add_to(&mut stream.result.measurement);
         }
         streams.push(stream);
     }

@@ -8,3 +8,4 @@ mod faulty_drive;
 mod fixed_latency;
 mod formulas;
 mod rate_search;
+mod self_test;
