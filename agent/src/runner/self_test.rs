@@ -119,9 +119,13 @@ pub(super) fn test_drive(
     let length = test.length;
     let mut poller = LogPoller { drive, io_timeout, on_progress, stopwatch: Stopwatch::start() };
 
+    // A drive that declares self-tests and then withholds their log has not failed one.
+    let mut before = match drive.read_log() {
+        Ok(log) => log,
+        Err(why) => return Ok(SelfTestResult::unfinished(length, why)),
+    };
     // Another test may be running, for another namespace or for a run that was killed. It may not
     // be ours to abort, so ours waits for it.
-    let mut before = poller.read(0.0)?;
     loop {
         if before.share_done.is_none() {
             let Err(refusal) = drive.start(length) else { break };
@@ -141,24 +145,24 @@ pub(super) fn test_drive(
 
     let waited = poller.stopwatch.elapsed();
     let deadline = test.timeout.unwrap_or(waited + default_deadline(&before, length));
-    let (mut ending, abort_error) = match poller.wait_for_result(&before, length, deadline) {
-        Ok(Some(result)) => return Ok(result),
-        Ok(None) => (Ok(timed_out(length, deadline)), drive.abort().err()),
-        Err(JobEnd::Stopped(halt)) => (Err(JobEnd::Stopped(halt)), drive.abort().err()),
-        // A drive that does not answer would not take an abort either.
-        Err(end) => return Err(end),
-    };
-    if let Some(why) = abort_error {
-        let warning = format!("may still be running, because {why}");
-        match &mut ending {
-            Err(JobEnd::Stopped(halt)) => halt.reason += &format!(", and the self-test {warning}"),
-            _ => {
-                let cause = format!("it passed its deadline, and {warning}");
-                ending = Ok(SelfTestResult::unfinished(length, cause));
+    match poller.wait_for_result(&before, length, deadline) {
+        Ok(Some(result)) => Ok(result),
+        Ok(None) => match drive.abort() {
+            Ok(()) => Ok(timed_out(length, deadline)),
+            Err(why) => {
+                let cause = format!("it passed its deadline, and may still be running: {why}");
+                Ok(SelfTestResult::unfinished(length, cause))
             }
+        },
+        Err(JobEnd::Stopped(mut halt)) => {
+            if let Err(why) = drive.abort() {
+                halt.reason += &format!(", and the self-test may still be running: {why}");
+            }
+            Err(JobEnd::Stopped(halt))
         }
+        // A drive that does not answer would not take an abort either.
+        Err(end) => Err(end),
     }
-    ending
 }
 
 fn default_deadline(log: &SelfTestLog, length: SelfTestLength) -> Duration {

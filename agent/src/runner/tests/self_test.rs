@@ -127,6 +127,7 @@ fn a_timeout_and_a_cancel_each_abort_the_test() {
 fn a_refusal_proves_nothing_but_a_drive_that_stops_answering_has_failed() {
     let drive = ScriptedDrive { refuses_commands: true, ..ScriptedDrive::new("p") };
     assert_eq!(drive.test(None, None), Ok(Unfinished));
+    assert_eq!(ScriptedDrive::new("?").test(None, None), Ok(Unfinished));
 
     let ending = ScriptedDrive::new("p *p ?").test(None, None);
     assert!(matches!(ending, Err(JobEnd::DriveFailed(_))), "{ending:?}");
