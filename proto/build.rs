@@ -26,6 +26,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".")
         .boxed(".ssdrig.v1.Entry.event.step_ended")
         .boxed(".ssdrig.v1.Entry.event.examined")
+        .boxed(".ssdrig.v1.Entry.event.ledger_updated")
+        .boxed(".ssdrig.v1.RunHeader.verified_run")
         .boxed(".ssdrig.v1.OpenSessionResponse.message.assign")
         .compile_fds(descriptors)?;
     Ok(())

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ssdrig_model::drive::{Drive, EraseMethod, EraseSupport, Medium, WriteCacheSupport};
 use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::ids::RunKey;
 use ssdrig_sim_core::Model;
 
 use crate::config::AgentConfig;
@@ -116,8 +117,13 @@ impl Inventory {
     /// host offered it, and that description says whether the drive is real or simulated.
     ///
     /// No drive is ever swapped for another that has its name: neither a simulated drive for a
-    /// real one, nor one real drive for another.
-    pub(crate) fn take(&self, wanted: &[Drive]) -> Result<TakenDrives, Halt> {
+    /// real one, nor one real drive for another. A drive that a verifiable run holds is refused,
+    /// unless that run has the key `holder`.
+    pub(crate) fn take(
+        &self,
+        wanted: &[Drive],
+        holder: Option<RunKey>,
+    ) -> Result<TakenDrives, Halt> {
         let mut drives = Vec::new();
         let mut handles = Vec::new();
         let mut config = None;
@@ -128,7 +134,7 @@ impl Inventory {
                 if config.is_none() {
                     config = Some(self.read_config()?);
                 }
-                self.take_real(offered)?
+                self.take_real(offered, holder)?
             };
             drives.push(drive);
             handles.push(handle);
@@ -158,8 +164,12 @@ impl Inventory {
         }
     }
 
-    fn take_real(&self, offered: &Drive) -> Result<(Drive, TakenDrive), Halt> {
-        let claim = self.enrolments()?.claim(&offered.name)?;
+    fn take_real(
+        &self,
+        offered: &Drive,
+        holder: Option<RunKey>,
+    ) -> Result<(Drive, TakenDrive), Halt> {
+        let claim = self.enrolments()?.claim(&offered.name, holder)?;
         let drive = claim.describe(&self.host);
         if !drive.is_same_drive(offered) {
             return Err(refuse_changed_drive(offered));
@@ -195,6 +205,11 @@ impl Inventory {
 }
 
 impl TakenDrive {
+    /// Returns the handle on the drive, if it is real.
+    pub fn claim(&self) -> Option<&Claim> {
+        if let Self::Real(claim) = self { Some(claim) } else { None }
+    }
+
     /// Returns the exclusive handle on a drive that the caller knows to be real.
     pub fn expect_real(self) -> Claim {
         match self {

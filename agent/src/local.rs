@@ -16,10 +16,12 @@ use ssdrig_model::drive::{Drive, Isolation, Lease};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::header::Header;
 use ssdrig_model::plan::Plan;
+use ssdrig_model::run::Run;
 use ssdrig_model::task::Task;
+use ssdrig_model::verified_run::VerifiedRun;
 
 use crate::inventory::{BenchTarget, Inventory};
-use crate::runner::{Attempt, Runner, check_memory};
+use crate::runner::{Attempt, Precedent, Runner, check_memory};
 use crate::spool::Spool;
 use crate::spool_writer;
 use crate::stop::Stop;
@@ -35,7 +37,25 @@ pub fn spool_folder(home: &Path) -> PathBuf {
 /// frees the drives untouched.
 #[derive(Debug)]
 pub struct LocalRun<'a> {
-    parts: Vec<Runner<'a>>,
+    parts: Vec<LocalPart<'a>>,
+    /// The events of the run's earlier attempts, without their samples, if it is being resumed.
+    earlier_entries: Vec<Entry>,
+}
+
+/// One attempt at one part of a local run.
+#[derive(Debug)]
+struct LocalPart<'a> {
+    index: u32,
+    runner: Runner<'a>,
+    attempt: Attempt,
+    /// The event that opens the attempt, unless it is the first.
+    opening: Option<Event>,
+}
+
+impl<'a> LocalPart<'a> {
+    fn first_attempt(index: usize, runner: Runner<'a>) -> Self {
+        Self { index: index as u32, runner, attempt: Attempt::first(), opening: None }
+    }
 }
 
 /// A local run that has ended, and is not in the store yet.
@@ -53,19 +73,93 @@ impl<'a> LocalRun<'a> {
         plan: &Plan,
         drives: &[Drive],
     ) -> Result<Self, Halt> {
+        Self::prepare_after(inventory, library, plan, drives, Precedent::None)
+    }
+
+    /// Does the same as [`prepare`](Self::prepare), for a run that checks the data of `verified`.
+    pub fn prepare_verify(
+        inventory: &'a Inventory,
+        library: &'a TraceLibrary,
+        plan: &Plan,
+        drives: &[Drive],
+        verified: &VerifiedRun,
+    ) -> Result<Self, Halt> {
+        Self::prepare_after(inventory, library, plan, drives, Precedent::Run(verified))
+    }
+
+    fn prepare_after(
+        inventory: &'a Inventory,
+        library: &'a TraceLibrary,
+        plan: &Plan,
+        drives: &[Drive],
+        precedent: Precedent,
+    ) -> Result<Self, Halt> {
         let bay_count = drives.len() as u32;
         let drives_per_part = if plan.target.together { drives.len() } else { 1 };
 
         let mut parts = Vec::new();
         for (index, wanted) in drives.chunks(drives_per_part).enumerate() {
             let first_bay = (index * drives_per_part) as u32;
-            parts.push(Runner::prepare(inventory, library, plan, wanted, first_bay, bay_count)?);
+            let runner =
+                Runner::prepare(inventory, library, plan, wanted, first_bay, bay_count, precedent)?;
+            parts.push(LocalPart::first_attempt(index, runner));
         }
+        Self::from_parts(parts, Vec::new())
+    }
 
+    /// Takes the drives of the interrupted parts of `run`, and checks that each can go on. `entries`
+    /// are all of the run's events so far, apart from its samples.
+    pub fn prepare_resume(
+        inventory: &'a Inventory,
+        library: &'a TraceLibrary,
+        plan: &Plan,
+        run: &Run,
+        entries: Vec<Entry>,
+    ) -> Result<Self, Halt> {
+        let header = &run.header;
+        let (enrolled, _) = inventory.drives();
+        let mut resumed = run.clone();
+        let mut parts = Vec::new();
+        for index in run.resumable_parts()? {
+            let mut wanted = Vec::new();
+            for then in &run.parts[index as usize].drives {
+                let now = enrolled.iter().find(|now| now.identity == then.identity);
+                wanted.push(now.cloned().ok_or_else(|| {
+                    let reason = format!(
+                        "the drive that run {} had as {} is not enrolled here",
+                        header.id, then.name
+                    );
+                    Halt::new(Outcome::Refused, reason)
+                })?);
+            }
+
+            let opening = run.next_attempt(index..index + 1, true);
+            resumed.apply(Entry { part: index, event: opening.clone() });
+            let start = resumed.attempt_start(index);
+            let first_bay = header.bays_of(index).start;
+            let precedent = Precedent::of(header, &start);
+            let runner = Runner::prepare(
+                inventory,
+                library,
+                plan,
+                &wanted,
+                first_bay,
+                header.bays,
+                precedent,
+            )?;
+
+            let number = resumed.parts[index as usize].attempt();
+            let attempt = Attempt { number, first_step: start.first_step, ..Attempt::first() };
+            parts.push(LocalPart { index, runner, attempt, opening: Some(opening) });
+        }
+        Self::from_parts(parts, entries)
+    }
+
+    fn from_parts(parts: Vec<LocalPart<'a>>, earlier_entries: Vec<Entry>) -> Result<Self, Halt> {
         // Each part has checked that its own ledgers (its records of what was written) fit in
         // memory. The parts may run at the same time, so the total must fit too.
-        check_memory(parts.iter().map(Runner::ledger_bytes).sum())?;
-        Ok(Self { parts })
+        check_memory(parts.iter().map(|part| part.runner.ledger_bytes()).sum())?;
+        Ok(Self { parts, earlier_entries })
     }
 
     /// Takes the folder, device or file of an `ssdrig bench`, and checks that it can run `plan`.
@@ -76,17 +170,18 @@ impl<'a> LocalRun<'a> {
         target: &BenchTarget,
     ) -> Result<Self, Halt> {
         let taken = inventory.take_bench_target(target)?;
-        Ok(Self { parts: vec![Runner::with_drives(inventory, library, plan, taken, 0, 1)?] })
+        let runner = Runner::with_drives(inventory, library, plan, taken, 0, 1, Precedent::None)?;
+        Self::from_parts(vec![LocalPart::first_attempt(0, runner)], Vec::new())
     }
 
     /// Returns whether the data of any of the run's real drives is in RAM, as it is on a tmpfs.
     pub fn is_in_memory(&self) -> bool {
-        self.parts.iter().any(Runner::is_in_memory)
+        self.parts.iter().any(|part| part.runner.is_in_memory())
     }
 
     /// Returns each drive or striped volume, with its tasks (the plan's steps, fitted to it).
     pub fn tasks(&self) -> Vec<(Drive, Vec<Task>)> {
-        self.parts.iter().flat_map(Runner::tasks).collect()
+        self.parts.iter().flat_map(|part| part.runner.tasks()).collect()
     }
 
     /// Returns whether any part will have to wait for another. `isolation` says what only one part
@@ -98,8 +193,11 @@ impl<'a> LocalRun<'a> {
     /// Returns, for each part, the indexes of the earlier parts that `isolation` forbids it to run
     /// beside.
     fn parts_to_wait_for(&self, isolation: Isolation) -> Vec<Vec<usize>> {
-        let leases: Vec<Lease> =
-            self.parts.iter().map(|part| Lease { drives: part.drives(), isolation }).collect();
+        let leases: Vec<Lease> = self
+            .parts
+            .iter()
+            .map(|part| Lease { drives: part.runner.drives(), isolation })
+            .collect();
 
         let mut waits = Vec::new();
         for (index, lease) in leases.iter().enumerate() {
@@ -112,13 +210,16 @@ impl<'a> LocalRun<'a> {
     /// Runs the parts at the same time, except that each first waits for the earlier parts that it
     /// conflicts with. `on_entry` gets each event once it is spooled, and must not block.
     pub fn execute(
-        self,
+        mut self,
         header: Header,
         home: &Path,
         stop: &Stop,
         mut on_entry: impl FnMut(Entry),
     ) -> io::Result<FinishedRun> {
-        let mut spool = Spool::create(&spool_folder(home), &header.key.to_string(), &header)?;
+        // The spool of a resumed run starts with its earlier events, so that it reads as a whole run.
+        let earlier_entries = std::mem::take(&mut self.earlier_entries);
+        let name = header.key.to_string();
+        let mut spool = Spool::create_with(&spool_folder(home), &name, &header, &earlier_entries)?;
         let on_batch = |batch: Vec<Entry>, _durable_count| {
             for entry in batch {
                 on_entry(entry);
@@ -137,16 +238,20 @@ impl<'a> LocalRun<'a> {
         let ended = &vec![OnceLock::new(); self.parts.len()];
 
         std::thread::scope(|scope| {
-            for (index, (part, earlier_parts)) in self.parts.into_iter().zip(waits).enumerate() {
-                let emit_for_part = move |event| emit(index as u32, event);
-                emit_for_part(Event::Placed(part.drives()));
+            for (position, (part, earlier_parts)) in self.parts.into_iter().zip(waits).enumerate() {
+                let LocalPart { index, runner, attempt, opening } = part;
+                let emit_for_part = move |event| emit(index, event);
+                if let Some(event) = opening {
+                    emit_for_part(event);
+                }
+                emit_for_part(Event::Placed(runner.drives()));
                 scope.spawn(move || {
                     for earlier in earlier_parts {
                         ended[earlier].wait();
                     }
                     emit_for_part(Event::Started(SystemTime::now()));
-                    part.run(header, &Attempt::first(), stop, &emit_for_part);
-                    ended[index].get_or_init(|| ());
+                    runner.run(header, &attempt, stop, &emit_for_part);
+                    ended[position].get_or_init(|| ());
                 });
             }
         });

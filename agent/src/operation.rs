@@ -3,8 +3,12 @@
 
 use std::ops::Range;
 
-/// A write's serial number holds the number of its step in the plan, from this bit upwards.
-const SERIAL_STEP_SHIFT: u32 = 48;
+/// A write's serial number holds the number of its step in the plan, from this bit upwards. A write
+/// that the ledger tracks has the number of its layer there instead.
+pub(crate) const SERIAL_STEP_SHIFT: u32 = 48;
+
+/// The worker's index starts at this bit of a serial number, and the lower bits count its writes.
+pub(crate) const SERIAL_WORKER_SHIFT: u32 = 42;
 
 /// What an I/O asks the drive to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,4 +61,11 @@ impl Io {
 /// bit set, so the simulated device can use that bit to mark corrupt data.
 pub(crate) fn first_serial(step: u32) -> u64 {
     u64::from(step) << SERIAL_STEP_SHIFT
+}
+
+/// Splits a serial number into its step or layer, its worker, and that worker's count.
+pub(crate) fn split_serial(serial: u64) -> (u32, usize, u64) {
+    let within_step = serial % (1 << SERIAL_STEP_SHIFT);
+    let worker = (within_step >> SERIAL_WORKER_SHIFT) as usize;
+    ((serial >> SERIAL_STEP_SHIFT) as u32, worker, serial % (1 << SERIAL_WORKER_SHIFT))
 }

@@ -277,7 +277,7 @@ mod tests {
     fn assigned_part() -> (PartId, SessionInput) {
         let (header, _) = finished_run();
         let part = PartId { run: header.key, index: 0, attempt: 1 };
-        let assignment = Assignment { header, part, first_step: 0, drives: vec![] };
+        let assignment = Assignment { header, part, start: Default::default(), drives: vec![] };
         (part, SessionInput::Received(ToAgent::Assign(Box::new(assignment))))
     }
 

@@ -80,10 +80,14 @@ impl ProgressDisplay {
                 }
             }
             Event::StepEnded(row_id, result) => self.end_step(*row_id, result),
-            Event::Retried(first_step) => self.show_retry(run, entry.part, *first_step),
+            Event::Retried(first_step) => {
+                self.show_retry(run, entry.part, *first_step, "starts again")
+            }
+            Event::Resumed(first_step) => self.show_retry(run, entry.part, *first_step, "goes on"),
             Event::Placed(_)
             | Event::Started(_)
             | Event::HealthRead(_)
+            | Event::LedgerUpdated(_)
             | Event::ReachedBarrier(_)
             | Event::ReachedBarrierSteady(_)
             | Event::PassedBarrier(..)
@@ -118,7 +122,8 @@ impl ProgressDisplay {
     }
 
     /// Clears the steps of a part's interrupted attempt, and says where the next attempt starts.
-    fn show_retry(&mut self, run: &Run, part_index: u32, first_step: u32) {
+    /// `how` is the verb for that.
+    fn show_retry(&mut self, run: &Run, part_index: u32, first_step: u32, how: &str) {
         let part = &run.parts[part_index as usize];
         let bays = run.header.bays_of(part_index);
         // The retry is not applied to `run` yet, so this is the attempt that was interrupted.
@@ -145,7 +150,7 @@ impl ProgressDisplay {
         };
         self.print_line(&printable(&format!(
             "Attempt {attempt} was interrupted{during}: {reason}. \
-             Attempt {} starts again from `{}`.",
+             Attempt {} {how} from `{}`.",
             attempt + 1,
             label_of(first_step)
         )));

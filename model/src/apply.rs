@@ -48,7 +48,11 @@ impl Run {
             Event::ReachedBarrier(step)
             | Event::ReachedBarrierSteady(step)
             | Event::PassedBarrier(step, _)
-            | Event::Retried(step) => has_step(*step),
+            | Event::Retried(step)
+            | Event::Resumed(step) => has_step(*step),
+            Event::LedgerUpdated(update) => {
+                bays.contains(&update.bay) && update.layers.iter().all(|layer| has_step(layer.step))
+            }
             Event::HealthRead(reading) => bays.contains(&reading.bay),
             Event::StepStarted(row_id)
             | Event::Sampled(row_id, _)
@@ -91,9 +95,12 @@ impl Run {
                 }
                 self.update_gate_results(entry.part);
             }
-            Event::Retried(step) => {
-                part.retry_from(step);
+            Event::Retried(step) | Event::Resumed(step) => {
+                part.retry_from(step, matches!(entry.event, Event::Resumed(_)));
                 self.forget_gate_results(entry.part);
+            }
+            Event::LedgerUpdated(update) => {
+                self.ledgers.entry(update.bay).or_default().apply(*update, part.started);
             }
             Event::HealthRead(reading) => self.health_readings.push(*reading),
             Event::StepStarted(row_id) => {

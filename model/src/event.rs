@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use crate::drive::Drive;
 use crate::health::HealthReading;
+use crate::ledger::LedgerUpdate;
 use crate::measurement::{Measurement, Sample};
 use crate::note::Note;
 
@@ -45,6 +46,11 @@ pub enum Event {
     Ended(Ending),
     /// The part, which has just ended, is queued again. Its next attempt starts from this step.
     Retried(u32),
+    /// The part is queued again, as with `Retried`. But its next attempt goes on with the drives as
+    /// the last attempt left them, from this step.
+    Resumed(u32),
+    /// The record of what a drive should hold has changed.
+    LedgerUpdated(Box<LedgerUpdate>),
 }
 
 /// Identifies one row of a run's results, which is one drive's attempt at one step.

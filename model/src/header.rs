@@ -11,6 +11,7 @@ use crate::annotations::Annotations;
 use crate::baseline::BaselineFigure;
 use crate::ids::{RunId, RunKey};
 use crate::plan::{Outline, Plan, PlanSource, Target};
+use crate::verified_run::VerifiedRun;
 
 /// What a run was asked to do. Only its annotations can change once the run has been submitted.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +41,10 @@ pub struct Header {
     /// The W3C `traceparent` under which the run's OpenTelemetry spans belong.
     pub trace_parent: Option<String>,
     pub annotations: Annotations,
+    /// Whether the run's store takes the ledger's updates, as every release but the first does.
+    pub keeps_ledgers: bool,
+    /// The earlier run whose data this run checks, if `ssdrig verify` made this run.
+    pub verified_run: Option<Box<VerifiedRun>>,
 }
 
 impl Header {
@@ -71,12 +76,20 @@ impl Header {
             queue_options: QueueOptions::default(),
             baseline_figures: Vec::new(),
             annotations: Annotations::default(),
+            keeps_ledgers: true,
+            verified_run: None,
         }
     }
 
     /// The ID of the run's OpenTelemetry trace, which is the second field of a `traceparent`.
     pub fn trace_id(&self) -> Option<&str> {
         self.trace_parent.as_ref()?.split('-').nth(1)
+    }
+
+    /// The key of the run that may have left a hold on this run's drives, and yet does not keep this
+    /// run off them. That is the run itself, or the one that it verifies.
+    pub fn holding_run(&self) -> RunKey {
+        self.verified_run.as_ref().map_or(self.key, |verified| verified.key)
     }
 
     /// The number of parts: one for each host if the drives run together, or else one for each

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | Basic values | [`text`], [`units`], [`ids`], [`annotations`], [`estimate`], [`histogram`] |
 //! | Drives | [`drive`], [`health`], [`selector`], [`labels`] |
-//! | What happens in a run | [`verification`], [`measurement`], [`percentile`], [`note`], [`doubt`], [`event`] |
+//! | What happens in a run | [`verification`], [`ledger`], [`measurement`], [`percentile`], [`note`], [`doubt`], [`event`] |
 //! | What a run is asked to do | [`metric`], [`plan`], [`baseline`], [`header`] |
 //! | Running a plan on one drive | [`steady`], [`task`], [`validity`] |
 //! | A run's data | [`damage`], [`timeline`], [`gate_result`], [`run`] |
@@ -38,6 +38,7 @@ pub mod health;
 pub mod histogram;
 pub mod ids;
 pub mod labels;
+pub mod ledger;
 pub mod measurement;
 pub mod metric;
 pub mod night;
@@ -58,6 +59,7 @@ pub mod units;
 pub mod validity;
 pub mod verdict;
 pub mod verification;
+pub mod verified_run;
 
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;

@@ -10,6 +10,7 @@ use crate::drive::Drive;
 use crate::event::{Entry, Halt};
 use crate::header::Header;
 use crate::ids::{PartId, RunId};
+use crate::ledger::LedgerRecord;
 
 /// A message from an agent to its coordinator.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -68,9 +69,19 @@ pub enum ToAgent {
 pub struct Assignment {
     pub header: Header,
     pub part: PartId,
-    /// The step from which the attempt starts. This is 0 except in a retry.
-    pub first_step: u32,
+    pub start: AttemptStart,
     pub drives: Vec<Drive>,
+}
+
+/// Where an attempt at a part starts. The default is that of a first attempt.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct AttemptStart {
+    pub first_step: u32,
+    /// Whether the attempt goes on with the drives as the earlier attempts left them. If not, it
+    /// starts from a step that does not depend on them.
+    pub resumes: bool,
+    /// What the earlier attempts left on each drive, by its bay.
+    pub ledgers: BTreeMap<u32, LedgerRecord>,
 }
 
 /// What the coordinator knows of one host.
@@ -93,7 +104,7 @@ pub struct HostStatus {
 
 impl HostStatus {
     /// Every word that [`state_of`](Self::state_of) can return.
-    pub const DRIVE_STATES: [&str; 9] = [
+    pub const DRIVE_STATES: [&str; 10] = [
         "free",
         "busy",
         "held",
@@ -103,6 +114,7 @@ impl HostStatus {
         "missing",
         "quarantined",
         "unready",
+        "holding",
     ];
 
     /// The word that lists and metrics show for the state of one of the host's drives.

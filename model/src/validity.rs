@@ -177,6 +177,9 @@ impl ValidityChecker {
             if verification.unflushed_bytes > 0 {
                 notes.push(Note::unflushed_lost(verification.unflushed_bytes));
             }
+            if verification.unordered_bytes > 0 {
+                notes.push(Note::order_unknown(verification.unordered_bytes));
+            }
             if verification.checked_bytes() == 0 {
                 notes.push(Note::nothing_verified());
             }

@@ -14,12 +14,49 @@ pub struct Verification {
     /// The bytes that lack a write which had not been flushed when the power was cut. A drive is
     /// allowed to lose such a write.
     pub unflushed_bytes: u64,
+    /// The intact bytes for which any of several writes was accepted, because it is not known which
+    /// came last.
+    pub unordered_bytes: u64,
     /// The data that no write produced.
     pub corrupt: Flaws,
     /// The data that lacks the last write to its address.
     pub stale: Flaws,
     /// The data that was found at one address, although the host wrote it to another.
     pub misplaced: Flaws,
+    /// The same wrong data, sorted by how a power cut with I/O in flight has caused it.
+    pub power_loss: Option<Box<PowerLossDamage>>,
+}
+
+/// The wrong data that was found after a power cut with I/O in flight.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PowerLossDamage {
+    /// The writes of the step that was cut, which the drive had made durable and yet lost.
+    pub lost_flushed: Flaws,
+    /// The sectors that hold a part of one write and a part of another.
+    pub torn: Flaws,
+    /// Any other wrong data where the step that was cut had written.
+    pub corrupt: Flaws,
+    /// The wrong data at addresses that were last written before that step.
+    pub old_data: Flaws,
+}
+
+impl PowerLossDamage {
+    /// Returns each kind of damage with its name.
+    pub fn flaws(&self) -> [(&'static str, &Flaws); 4] {
+        [
+            ("lost_flushed", &self.lost_flushed),
+            ("torn", &self.torn),
+            ("corrupt", &self.corrupt),
+            ("old_data", &self.old_data),
+        ]
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.lost_flushed.merge(other.lost_flushed);
+        self.torn.merge(other.torn);
+        self.corrupt.merge(other.corrupt);
+        self.old_data.merge(other.old_data);
+    }
 }
 
 /// All the wrong data of one kind.
@@ -56,15 +93,27 @@ impl Verification {
     pub fn merge(&mut self, other: Self) {
         self.intact_bytes += other.intact_bytes;
         self.unflushed_bytes += other.unflushed_bytes;
+        self.unordered_bytes += other.unordered_bytes;
         self.corrupt.merge(other.corrupt);
         self.stale.merge(other.stale);
         self.misplaced.merge(other.misplaced);
+        if let Some(damage) = other.power_loss {
+            self.power_loss.get_or_insert_default().merge(*damage);
+        }
     }
 }
 
 impl Flaws {
     pub fn add(&mut self, flaw: Flaw) {
-        self.merge(Self { bytes: flaw.range.end - flaw.range.start, listed: vec![flaw] });
+        // A drive may have lost terabytes, so a flaw that cannot be listed must cost almost nothing.
+        let bytes = flaw.range.end - flaw.range.start;
+        if self.listed.len() == MAX_LISTED
+            && flaw.range.start > self.listed[MAX_LISTED - 1].range.end
+        {
+            self.bytes += bytes;
+            return;
+        }
+        self.merge(Self { bytes, listed: vec![flaw] });
     }
 
     fn merge(&mut self, other: Self) {

@@ -15,6 +15,8 @@ const PLANS: &[(&str, &str)] = embed![
     "sync-write",
     "burn-in",
     "endurance",
+    "power-loss",
+    "retention",
     "torture",
     "four-corners",
     "bay-scaling",

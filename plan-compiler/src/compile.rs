@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ssdrig_model::drive::Isolation;
 use ssdrig_model::header::Header;
 use ssdrig_model::plan::{DriveCount, MAX_PLAN_BYTES, Plan, PlanSource, Step};
 use ssdrig_model::text::{Complaint, printable};
@@ -11,11 +12,12 @@ use crate::problem::{Origin, PlanError, Problems};
 use crate::tables::Tables;
 use crate::{expand, gate, overrides, reads_only, report, target};
 
-const TOP_LEVEL_KEYS: [&str; 11] = [
+const TOP_LEVEL_KEYS: [&str; 12] = [
     "name",
     "description",
     "repeat",
     "reads_only",
+    "verifiable",
     "target",
     "defaults",
     "workload",
@@ -88,8 +90,9 @@ fn read_plan(
     let mut plan_keys = std::mem::take(&mut tables.plan);
     let repeats = plan_keys.read("repeat", problems, |node| node.integer(1..=MAX_REPEATS));
     let is_reads_only = plan_keys.read("reads_only", problems, Node::boolean).unwrap_or(false);
+    let is_verifiable = plan_keys.read("verifiable", problems, Node::boolean).unwrap_or(false);
     gate_nodes.extend(plan_keys.take_list("gate"));
-    plan_keys.reject_remaining_keys(&["repeat", "reads_only", "gate"], problems);
+    plan_keys.reject_remaining_keys(&["repeat", "reads_only", "verifiable", "gate"], problems);
 
     let mut steps = expand::expand(&tables, source, repeats.unwrap_or(1), problems);
     if is_reads_only && problems.is_empty() {
@@ -100,8 +103,14 @@ fn read_plan(
             problems.add(Origin::FILE_START, complaint);
         }
     }
-    let default_count = default_drive_count(&tables, &steps);
-    let target = target::read(std::mem::take(&mut tables.target), default_count, problems);
+    // Drives can share an outlet, so a cut may reach any drive of the machine.
+    let cuts_power = steps.iter().any(|step| step.power_cut().is_some());
+    let defaults = target::Defaults {
+        count: default_drive_count(&tables, &steps),
+        isolate: if cuts_power { Isolation::Host } else { Isolation::Link },
+    };
+    let mut target = target::read(std::mem::take(&mut tables.target), defaults, problems);
+    target.is_verifiable = is_verifiable && !is_reads_only;
     tables.check_bays(&target, problems);
 
     let mut reports = report::read_all(report_nodes, &tables, &target, problems);
@@ -109,7 +118,7 @@ fn read_plan(
         reads_only::trim_reports(&mut reports, &steps);
     }
     let gates = gate::read_all(gate_nodes, &steps, problems);
-    Plan { name, description, target, steps, reports, gates }
+    Plan { name, description, target, steps, reports, gates, checks_earlier_run: false }
 }
 
 fn name_from_file(file: &str) -> String {

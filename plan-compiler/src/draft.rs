@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::plan::{
-    Access, BlockSizes, IoKind, IoOptions, LatencyTarget, PurgeFallback, RandomDistribution,
-    Region, Replay, ReplayTiming, Rounds, SteadyLimits, StepAction, StepKind, TraceFacts, TraceFit,
-    TraceRef, Transfer, VariedSizes, WriteData,
+    Access, BlockSizes, IoKind, IoOptions, LatencyTarget, PowerCut, PurgeFallback,
+    RandomDistribution, Region, Replay, ReplayTiming, Rounds, SteadyLimits, StepAction, StepKind,
+    TraceFacts, TraceFit, TraceRef, Transfer, VariedSizes, WriteData,
 };
 use ssdrig_model::self_test::SelfTestLength;
 use ssdrig_model::text::Complaint;
@@ -61,6 +61,8 @@ pub(crate) struct Draft {
     pub timeout: Option<Duration>,
     pub fallback: Vec<PurgeFallback>,
     pub hook: Option<String>,
+    pub cut_power_after: Option<Duration>,
+    pub power_hook: Option<String>,
     pub rounds: Option<u32>,
     pub steady_limits: SteadyLimits,
     pub trace: Option<TraceRef>,
@@ -102,13 +104,16 @@ impl Draft {
     /// Divides the duration, the warm-up and the delay by the `divisor` of `--shorten`. Returns the
     /// divisor if the step has any, so that its result can say that it was shortened.
     pub fn shorten(&mut self, divisor: u32) -> Option<u32> {
-        let times = [self.duration, self.options.warmup, self.options.order.start_delay];
-        if divisor <= 1 || times == [None; 3] {
+        let options = &self.options;
+        let times =
+            [self.duration, self.cut_power_after, options.warmup, options.order.start_delay];
+        if divisor <= 1 || times == [None; 4] {
             return None;
         }
         let shorten =
             |duration: Duration| (duration / divisor).max(MIN_SHORTENED_DURATION.min(duration));
         self.duration = self.duration.map(shorten);
+        self.cut_power_after = self.cut_power_after.map(shorten);
         self.options.warmup = self.options.warmup.map(shorten);
         self.options.order.start_delay = self.options.order.start_delay.map(shorten);
         Some(divisor)
@@ -190,6 +195,7 @@ impl Draft {
             )
             .help("give it one block_size"));
         }
+        self.resolve_power_cut(reads)?;
         self.resolve_latency_target()?;
         self.check_limits(kind)?;
 
@@ -295,6 +301,23 @@ impl Draft {
             self.options.distribution = distribution;
         }
         Ok(())
+    }
+
+    /// Makes a power cut the end of the step, if it has one.
+    fn resolve_power_cut(&mut self, reads: Share) -> Result<(), Complaint> {
+        let Some(after) = self.cut_power_after else { return Ok(()) };
+        let (cause, help) = if self.duration.is_some_and(|duration| duration < after) {
+            ("this step would end before its power is cut", "remove its duration")
+        } else if self.latency_target.is_some() {
+            ("a search for a latency_target cannot have its power cut", "remove one of the two")
+        } else if self.options.share_of(IoKind::Write, reads) == Share::NONE {
+            ("this step has no writes to cut the power under", "remove cut_power_after")
+        } else {
+            self.duration = Some(after);
+            self.options.power_cut = Some(PowerCut { after, hook: self.power_hook.take() });
+            return Ok(());
+        };
+        Err(Complaint::new(cause).help(help))
     }
 
     fn resolve_latency_target(&mut self) -> Result<(), Complaint> {

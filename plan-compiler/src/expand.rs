@@ -167,6 +167,12 @@ impl<'a> Expander<'a, '_> {
                     .help("set it on their step");
             self.problems.add(table.origin, complaint);
         }
+        let cuts: Vec<_> = steps.iter().filter_map(Step::power_cut).collect();
+        if cuts.iter().any(|cut| *cut != cuts[0]) {
+            let cause = "these streams share a drive, so they need the same power cut";
+            let help = "set cut_power_after and power_hook on their step";
+            self.problems.add(table.origin, Complaint::new(cause).help(help));
+        }
         if steps.iter().any(has_latency_target) {
             let complaint = Complaint::new("a stream cannot search for a latency_target")
                 .help("make that stream a step of its own");
@@ -228,6 +234,14 @@ impl<'a> Expander<'a, '_> {
         {
             let complaint = Complaint::new("this step has no latency_target for this percentile")
                 .help("add latency_target = \"1ms\", or remove latency_percentile");
+            self.problems.add(field.origin, complaint);
+        }
+        if let Some(Setting { layer: Layer::Own, field }) = settings.get("power_hook")
+            && draft.power_hook.is_some()
+            && draft.cut_power_after.is_none()
+        {
+            let complaint = Complaint::new("this step does not say when to run its power_hook")
+                .help("add cut_power_after = \"20s\", or remove power_hook");
             self.problems.add(field.origin, complaint);
         }
         let shortened_by = draft.shorten(self.source.shorten);

@@ -75,7 +75,9 @@ impl Tables {
         for field in top_level.take_table("workload", example, problems).fields {
             workloads.insert(field.key, field.node.into_table(example, problems));
         }
-        let is_plan_key = |field: &mut Field| matches!(field.key.as_str(), "repeat" | "reads_only");
+        let is_plan_key = |field: &mut Field| {
+            matches!(field.key.as_str(), "repeat" | "reads_only" | "verifiable")
+        };
         let plan_fields = top_level.fields.extract_if(.., is_plan_key).collect();
         let mut tables = Self {
             workloads,

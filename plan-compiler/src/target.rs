@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ssdrig_model::drive::Isolation;
-use ssdrig_model::plan::{DriveCount, MAX_BAYS, Target};
+use ssdrig_model::plan::{DriveCount, MAX_BAYS, OnInterrupt, Target};
 use ssdrig_model::selector::Selector;
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::{GIB, parse_block_size, parse_duration};
@@ -11,20 +11,40 @@ use ssdrig_model::units::{GIB, parse_block_size, parse_duration};
 use crate::document::{Node, Table, Value};
 use crate::problem::Problems;
 
-const KEYS: [&str; 7] =
-    ["select", "count", "isolate", "together", "stripe", "retries", "barrier_timeout"];
+const KEYS: [&str; 8] = [
+    "select",
+    "count",
+    "isolate",
+    "together",
+    "stripe",
+    "retries",
+    "on_interrupt",
+    "barrier_timeout",
+];
 const ISOLATIONS: [(&str, Isolation); 3] =
     [("drive", Isolation::Drive), ("link", Isolation::Link), ("host", Isolation::Host)];
 
 const DEFAULT_RETRIES: u32 = 2;
-const MAX_RETRIES: u32 = 10;
+/// A run that resumes loses little by an interruption, and may last for months.
+const DEFAULT_RESUMES: u32 = 100;
+const MAX_RETRIES: u32 = 1000;
 const DEFAULT_BARRIER_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// Reads `table`. A plan with no `count` takes `default_count` drives.
-pub(crate) fn read(mut table: Table, default_count: DriveCount, problems: &mut Problems) -> Target {
+/// The defaults of a target that depend on the plan's steps.
+pub(crate) struct Defaults {
+    pub count: DriveCount,
+    pub isolate: Isolation,
+}
+
+pub(crate) fn read(mut table: Table, defaults: Defaults, problems: &mut Problems) -> Target {
     let is_striped = table.has("stripe");
     let stripe_bytes = table.read("stripe", problems, read_stripe_bytes);
     let retries = table.read("retries", problems, |node| node.integer(0..=MAX_RETRIES));
+    let on_interrupt =
+        table.read("on_interrupt", problems, |node| node.choice("choice", &OnInterrupt::NAMES));
+    let on_interrupt = on_interrupt.unwrap_or_default();
+    let default_retries =
+        if on_interrupt == OnInterrupt::Resume { DEFAULT_RESUMES } else { DEFAULT_RETRIES };
     let barrier_timeout =
         table.read("barrier_timeout", problems, |node| parse_duration(node.text()?));
     let select = table.take("select").map(|node| read_selector(node, problems));
@@ -42,11 +62,13 @@ pub(crate) fn read(mut table: Table, default_count: DriveCount, problems: &mut P
 
     Target {
         select: select.unwrap_or_default(),
-        count: count.unwrap_or(default_count),
-        isolate: isolate.unwrap_or(Isolation::Link),
+        count: count.unwrap_or(defaults.count),
+        isolate: isolate.unwrap_or(defaults.isolate),
         together: together.unwrap_or(is_striped),
         stripe_bytes,
-        retries: retries.unwrap_or(DEFAULT_RETRIES),
+        retries: retries.unwrap_or(default_retries),
+        on_interrupt,
+        is_verifiable: false,
         barrier_timeout: barrier_timeout.unwrap_or(DEFAULT_BARRIER_TIMEOUT),
         only_reads: false,
     }

@@ -21,6 +21,10 @@ pub fn plan() -> Value {
             "description": "Leave out every step that does more than read or idle",
             "type": "boolean",
         },
+        "verifiable": {
+            "description": "Hold the drives afterwards, until `ssdrig verify` has checked their data",
+            "type": "boolean",
+        },
         "target": target(),
         "defaults": reference("workload"),
         "workload": {
@@ -121,6 +125,10 @@ fn target() -> Value {
             "description": "How many more attempts a run gets in a lab, if its agent dies",
             "type": "integer",
             "minimum": 0,
+        },
+        "on_interrupt": {
+            "description": "What a lab does after a crash or a reboot has interrupted the run",
+            "enum": ["retry", "resume", "stop"],
         },
         "barrier_timeout": string("How long a host waits for the rest of its group, at each step"),
         "stripe": string("Make the drives one RAID-0 volume, with stripes of this size"),

@@ -39,6 +39,8 @@ pub(crate) enum Op {
 pub(crate) enum StampMode {
     Discard,
     Keep,
+    /// The drives also remember what their volatile buffers hold, for a power cut to take back.
+    KeepWithBuffers,
 }
 
 impl Command {
@@ -76,7 +78,7 @@ impl Command {
     ///
     /// An SSD pads and programs any partly filled page, and drains its write buffer. It does
     /// neither if its [`Model`](crate::Model) sets `power_loss_protection`. A hard disk waits until
-    /// its cache is on the platter.
+    /// its cache is on the platter. A drive with the quirk `ignores_flush` waits for nothing.
     pub fn flush() -> Self {
         Self::new(Op::Flush, 0, 0)
     }
@@ -137,7 +139,7 @@ pub enum CommandError {
     /// A `media-error` fault in the drive's model made the read or write fail.
     #[error("media error")]
     Media,
-    /// A `lost` fault in the drive's model has disconnected the drive.
+    /// A `lost` fault in the drive's model has disconnected the drive, or its power is off.
     #[error("the drive is gone")]
     Lost,
 }

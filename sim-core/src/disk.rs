@@ -8,6 +8,7 @@ use crate::link::ArrivalTimes;
 use crate::spec::DiskSpec;
 use crate::ssd::UNIT_BYTES;
 use crate::timing::{Rate, Resource, ns_from_us};
+use crate::volatile::VolatileBuffer;
 
 const MICROSECONDS_PER_MINUTE: f64 = 60e6;
 
@@ -39,6 +40,9 @@ pub(crate) struct Disk {
     /// The stamp of each 4 KiB unit that has been written, if stamps are kept. A stamp is a number
     /// that stands in for a write's data.
     stamps: Option<HashMap<u64, u64>>,
+    ignores_flush: bool,
+    /// The writes that a power cut could lose, if the simulation has power cuts.
+    pub volatile: Option<Box<VolatileBuffer>>,
 }
 
 /// A band of tracks that all hold the same amount of data, and so have the same transfer rate.
@@ -51,7 +55,12 @@ struct Zone {
 }
 
 impl Disk {
-    pub fn new(spec: &DiskSpec, capacity_bytes: u64, stamp_mode: StampMode) -> Self {
+    pub fn new(
+        spec: &DiskSpec,
+        capacity_bytes: u64,
+        ignores_flush: bool,
+        stamp_mode: StampMode,
+    ) -> Self {
         Self {
             capacity_bytes,
             zones: divide_into_zones(spec, capacity_bytes),
@@ -65,9 +74,11 @@ impl Disk {
             is_flushed: false,
             busy_ns: 0,
             stamps: match stamp_mode {
-                StampMode::Keep => Some(HashMap::new()),
+                StampMode::Keep | StampMode::KeepWithBuffers => Some(HashMap::new()),
                 StampMode::Discard => None,
             },
+            ignores_flush,
+            volatile: VolatileBuffer::for_mode(stamp_mode),
         }
     }
 
@@ -80,16 +91,31 @@ impl Disk {
     pub fn execute(&mut self, arrival: ArrivalTimes, command: &Command) -> u64 {
         let at_ns = arrival.tail_ns;
         if matches!(command.op, Op::Read | Op::Write) {
-            return self.transfer(at_ns, command);
+            return self.transfer(arrival, command);
         }
         if command.op == Op::Flush {
+            if self.ignores_flush {
+                return at_ns;
+            }
             self.is_flushed = true;
         }
         self.mechanism.free_ns.max(at_ns)
     }
 
-    /// Executes a read or a write that arrives at `at_ns`, and returns the time of its completion.
-    fn transfer(&mut self, at_ns: u64, command: &Command) -> u64 {
+    /// Turns the power on again, and takes back the writes that were in the cache when it was cut.
+    pub fn restore_power(&mut self) {
+        let (Some(volatile), Some(stamps)) = (&mut self.volatile, &mut self.stamps) else { return };
+        for lost in volatile.restore_power() {
+            match lost.old_stamp {
+                Some(stamp) => stamps.insert(lost.unit, stamp),
+                None => stamps.remove(&lost.unit),
+            };
+        }
+    }
+
+    /// Executes a read or a write, and returns the time of its completion.
+    fn transfer(&mut self, arrival: ArrivalTimes, command: &Command) -> u64 {
+        let at_ns = arrival.tail_ns;
         let Command { op, offset, bytes, stamp, .. } = *command;
         let is_read = op == Op::Read;
         let zone = self.zone_at(offset);
@@ -123,7 +149,16 @@ impl Disk {
         }
         if let Some(stamps) = &mut self.stamps {
             let units = offset / UNIT_BYTES..(offset + bytes).div_ceil(UNIT_BYTES);
-            stamps.extend(units.map(|unit| (unit, stamp)));
+            for unit in units {
+                let old_stamp = stamps.insert(unit, stamp);
+                if let Some(volatile) = &mut self.volatile {
+                    volatile.push(unit, old_stamp);
+                }
+            }
+        }
+        if let Some(volatile) = &mut self.volatile {
+            volatile.make_safe(platter_done_ns, 0);
+            volatile.forget_safe(arrival.head_ns);
         }
         // A write completes as soon as the cache has room for it.
         at_ns.max(platter_done_ns.saturating_sub(cache_ns))

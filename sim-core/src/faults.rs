@@ -18,6 +18,7 @@ pub(crate) struct Faults {
     scheduled: Vec<Fault>,
     /// The number of commands that have failed with a media error.
     pub media_errors: u64,
+    pub is_power_off: bool,
 }
 
 /// One `[[fault]]` table, with its times in nanoseconds.
@@ -50,7 +51,11 @@ pub(crate) enum SilentCorruption {
 
 impl Faults {
     pub fn new(specs: &[FaultSpec]) -> Self {
-        Self { scheduled: specs.iter().map(Fault::new).collect(), media_errors: 0 }
+        Self {
+            scheduled: specs.iter().map(Fault::new).collect(),
+            media_errors: 0,
+            is_power_off: false,
+        }
     }
 
     /// Returns whether a `lost` fault has disconnected the drive by `now_ns`.
@@ -73,10 +78,10 @@ impl Faults {
         now_ns: u64,
         command: &Command,
     ) -> Result<Option<SilentCorruption>, CommandError> {
-        if self.scheduled.is_empty() {
+        if self.scheduled.is_empty() && !self.is_power_off {
             return Ok(None);
         }
-        if self.is_lost(now_ns) {
+        if self.is_power_off || self.is_lost(now_ns) {
             return Err(CommandError::Lost);
         }
         let is_triggered = |fault: &Fault| fault.start_ns <= now_ns && fault.applies_to(command);

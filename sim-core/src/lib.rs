@@ -56,6 +56,7 @@ mod simulation;
 mod spec;
 mod ssd;
 mod timing;
+mod volatile;
 
 pub use command::{Command, CommandError, Completion, Counters};
 pub use faults::MediaFault;

@@ -13,7 +13,7 @@ use std::io;
 
 use slab::Slab;
 
-use crate::command::{Command, Completion, Counters, Op, StampMode};
+use crate::command::{Command, CommandError, Completion, Counters, Op, StampMode};
 use crate::drive::{BusPort, Drive, Fragment, InboxEntry, SplitProgress};
 use crate::event_queue::{EventQueue, Scheduled};
 use crate::faults::{MediaFault, SilentCorruption};
@@ -149,6 +149,16 @@ impl Simulation {
         Self::build(models, StampMode::Keep)
     }
 
+    /// Builds drives as [`with_stamps`](Self::with_stamps) does, but they also remember what is in
+    /// their volatile write buffers, so that [`cut_power`](Self::cut_power) can lose it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the operating system will not reserve address space for an SSD's mapping table.
+    pub fn with_power_cuts(models: &[Model]) -> io::Result<Self> {
+        Self::build(models, StampMode::KeepWithBuffers)
+    }
+
     fn build(models: &[Model], stamp_mode: StampMode) -> io::Result<Self> {
         let mut links = Vec::new();
         let mut drives = Vec::new();
@@ -228,6 +238,36 @@ impl Simulation {
     /// Panics if there is no such bay.
     pub fn self_test_finding(&self, bay: usize, end_ns: u64) -> Option<MediaFault> {
         self.drives[bay].faults.media_error_by(end_ns)
+    }
+
+    /// Cuts the power of the drive in `bay` now. Every command that is in flight fails with
+    /// [`CommandError::Lost`], and so does every new one until [`restore_power`](Self::restore_power).
+    ///
+    /// If the simulation was built by [`with_power_cuts`](Self::with_power_cuts), the drive loses
+    /// the writes that had not reached its flash or its platter. A drive whose model sets
+    /// `power_loss_protection` loses only writes that it had not completed. Unlike other failed
+    /// commands, a write or a TRIM that was in flight may have changed the drive's data.
+    ///
+    /// # Panics
+    ///
+    /// Panics if there is no such bay.
+    pub fn cut_power(&mut self, bay: usize) {
+        self.drives[bay].cut_power(self.now_ns);
+        for (_, command) in &mut self.commands {
+            if command.completion.bay == bay {
+                command.completion.result = Err(CommandError::Lost);
+            }
+        }
+    }
+
+    /// Gives the drive in `bay` its power back, if it was cut. Call this once all of the drive's
+    /// commands have completed. The drive starts at once.
+    ///
+    /// # Panics
+    ///
+    /// Panics if there is no such bay.
+    pub fn restore_power(&mut self, bay: usize) {
+        self.drives[bay].restore_power(self.now_ns);
     }
 
     /// Sends `command` to the drive in `bay` at the current time.

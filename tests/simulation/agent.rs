@@ -53,7 +53,7 @@ pub struct MemorySpool {
 impl MemorySpool {
     fn new(assignment: Assignment, halt: Option<Halt>) -> Self {
         Self {
-            current_step: assignment.first_step,
+            current_step: assignment.start.first_step,
             assignment,
             events: Vec::new(),
             samples_in_step: 0,

@@ -14,7 +14,7 @@ use ssdrig_proto::v1::drive_reply::Answer;
 use ssdrig_proto::{Malformed, v1};
 use tonic::Status;
 
-use crate::guard::Origin;
+use crate::guard::{Origin, Released};
 use crate::inventory::Inventory;
 
 /// Carries out `call`. This blocks, for as long as a drive may take to answer a command.
@@ -66,15 +66,17 @@ fn label(
 }
 
 fn release(inventory: &Inventory, who: &str, name: &str) -> Result<Answer, Status> {
-    let mut was_quarantined = None;
+    let mut released = None;
     if !find_offered(inventory, name)?.is_simulated() {
         let enrolments = inventory.enrolments().map_err(to_status)?;
-        was_quarantined = enrolments.release(name, Origin::Remote).map_err(to_status)?;
+        released = enrolments.release(name, Origin::Remote).map_err(to_status)?;
     }
-    if let Some(reason) = &was_quarantined {
+    let mut response = v1::ReleaseDriveResponse::default();
+    if let Some(Released { reason, was_holding }) = released {
         tracing::info!(drive = name, who, reason, "released");
+        response = v1::ReleaseDriveResponse { was_quarantined: Some(reason), was_holding };
     }
-    Ok(Answer::Release(v1::ReleaseDriveResponse { was_quarantined }))
+    Ok(Answer::Release(response))
 }
 
 /// Returns the drive called `name`. The lab can ask only about the drives that are offered to it.

@@ -13,7 +13,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::trace_fetcher::TraceFetcher;
 use crate::inventory::Inventory;
-use crate::runner::{Attempt, Runner};
+use crate::runner::{Attempt, Precedent, Runner};
 use crate::session::SessionInput;
 use crate::spool::Spool;
 use crate::spool_writer;
@@ -64,7 +64,7 @@ impl PartThread {
 
     /// Runs the part, or else emits an `Ended` event that says why it cannot begin.
     fn prepare_and_run(&self, emit: &(dyn Fn(Event) + Sync)) {
-        let Assignment { header, part, drives, .. } = &self.assignment;
+        let Assignment { header, part, drives, start } = &self.assignment;
 
         // A part must end even if preparing it panics, or the coordinator would keep the part's
         // drives reserved for ever.
@@ -73,7 +73,16 @@ impl PartThread {
             self.trace_fetcher.fetch_missing(&plan, &self.stop)?;
             let library = &self.trace_fetcher.library;
             let first_bay = header.bays_of(part.index).start;
-            Runner::prepare(&self.inventory, library, &plan, drives, first_bay, header.bays)
+            let precedent = Precedent::of(header, start);
+            Runner::prepare(
+                &self.inventory,
+                library,
+                &plan,
+                drives,
+                first_bay,
+                header.bays,
+                precedent,
+            )
         });
 
         match prepared {
@@ -105,11 +114,12 @@ impl PartThread {
             Halt::new(Outcome::BadPlan, reason)
         };
 
-        let plan = ssdrig_plan_compiler::compile_for(&header.source, header.bays)
+        let mut plan = ssdrig_plan_compiler::compile_for(&header.source, header.bays)
             .map_err(|error| version_mismatch(&error.problems[0].complaint))?;
         if !plan.outline().has_same_steps(&header.outline) {
             return Err(version_mismatch(&"the plan expands to other steps"));
         }
+        plan.checks_earlier_run = header.verified_run.is_some();
         Ok(plan)
     }
 }

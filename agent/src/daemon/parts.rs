@@ -130,7 +130,7 @@ impl PartSupervisor {
         let stop = handle.stop.clone();
         let attempt = Attempt {
             number: part.attempt,
-            first_step: assignment.first_step,
+            first_step: assignment.start.first_step,
             host_barrier: handle.host_barrier.clone(),
         };
         if let Some(halt) = halt {

@@ -190,6 +190,10 @@ impl Device for SimulatedDevice<'_> {
         Ok(())
     }
 
+    fn cut_power(&mut self, lane: usize) {
+        self.simulation.cut_power(self.lanes[lane].bay);
+    }
+
     fn counters(&mut self, lane: usize) -> DriveCounters {
         let SimulatedLane { bay, has_flash, .. } = self.lanes[lane];
         let counters = self.simulation.counters(bay);

@@ -235,6 +235,12 @@ impl<D: Device> Device for StripedDevice<D> {
         self.inner.host_paused()
     }
 
+    fn cut_power(&mut self, lane: usize) {
+        for (_, inner_lane) in self.members(lane) {
+            self.inner.cut_power(inner_lane);
+        }
+    }
+
     /// Adds up the members' counters. The volume has a counter only if every member has it.
     fn counters(&mut self, lane: usize) -> DriveCounters {
         let of_members: Vec<DriveCounters> =

@@ -48,7 +48,7 @@ fn with_device(
     pattern: Pattern,
     test: impl FnOnce(&mut dyn Device),
 ) {
-    let claim = home.enrolments.claim("disk").unwrap();
+    let claim = home.enrolments.claim("disk", None).unwrap();
     let lane = ClaimedLane { watch: claim.watch(FreedBlocks::Unexpected), pattern };
     let mut drives = ClaimedDrives {
         lanes: vec![lane],

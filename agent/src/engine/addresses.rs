@@ -121,8 +121,7 @@ impl Addresses {
                     writes.saturating_sub(worker.into()).div_ceil(load.options.workers.into())
                 };
                 let writes = load.block_count() + spare.of(load.block_count());
-                let mut order = PreconditionOrder::new(blocks.count, own_share(writes), seed.rng());
-                order.skip(own_share(load.earlier_bytes / u64::from(load.block_bytes)));
+                let order = PreconditionOrder::new(blocks.count, own_share(writes), seed.rng());
                 Self::Precondition(blocks, Box::new(order))
             }
             RandomDistribution::Zones(_) => {

@@ -15,12 +15,14 @@ mod io_errors;
 mod job;
 mod overlap;
 mod permutation;
+mod power_cut;
 mod precondition;
 mod queue;
 mod quota;
 mod random;
 mod read_back;
 mod recorder;
+mod regenerate;
 mod replay;
 mod result;
 mod schedule;
@@ -41,8 +43,10 @@ use ssdrig_model::event::Halt;
 pub(crate) use self::io_errors::is_transient;
 pub(crate) use self::job::Job;
 pub(crate) use self::overlap::OverlapWindow;
+pub(crate) use self::power_cut::PowerCut;
 pub(crate) use self::random::WorkerSeed;
 pub(crate) use self::recorder::WorkerSample;
+pub(crate) use self::regenerate::regenerate_changes;
 pub(crate) use self::replay::TraceReplayer;
 pub(crate) use self::result::{JobEnd, JobResult};
 pub(crate) use self::workload::Workload;
@@ -126,6 +130,9 @@ pub(crate) trait Device {
     fn host_paused(&self) -> Duration {
         Duration::ZERO
     }
+
+    /// Cuts the power of a simulated drive. A real drive's is cut by an external program.
+    fn cut_power(&mut self, _lane: usize) {}
 
     /// Reads the drive's running totals.
     fn counters(&mut self, _lane: usize) -> DriveCounters {

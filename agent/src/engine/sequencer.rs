@@ -87,7 +87,10 @@ impl Sequencer {
         let fixed_data = FoundData::always_written_as(&load.data);
         let depth = load.queue_depth as usize;
         let read_back = order.read_back.map(|writes| ReadBack::new(writes, depth, fixed_data));
-        let own_start = load.slice_for_worker(&load.range, seed.worker).start;
+        let (span, own_start) = match load.own_slice(seed.worker) {
+            Some(slice) => (slice.range.clone(), slice.range.start),
+            None => (load.range.clone(), load.slice_for_worker(&load.range, seed.worker).start),
+        };
         Some(Box::new(Self {
             order,
             avoids_conflicts: order.serializes_overlaps || order.trims_first || read_back.is_some(),
@@ -95,7 +98,7 @@ impl Sequencer {
             ios_since_pause: 0,
             ios_since_random: 0,
             trimmed_offset: None,
-            span: load.range.clone(),
+            span,
             last_ends: [own_start; 2],
             rng,
             read_back,
@@ -189,7 +192,7 @@ impl Sequencer {
     }
 
     /// Moves `io` to where the last I/O of its kind ended, unless it is one of the random ones.
-    fn choose_address(&mut self, io: &mut Io) {
+    pub fn choose_address(&mut self, io: &mut Io) {
         if !self.moves_addresses() {
             return;
         }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
-use ssdrig_model::plan::{Access, IoKind};
+use ssdrig_model::ledger::WarmupEnd;
+use ssdrig_model::plan::{Access, IoKind, RandomDistribution};
 use ssdrig_model::task::{Load, TaskAction};
 use ssdrig_model::units::{GIB, Share};
 
@@ -17,16 +18,12 @@ use super::sequencer::Sequencer;
 use super::size_mix::{DrawnSize, SizeMix};
 use super::{Phase, TraceReplayer};
 use crate::ledger::Ledger;
-use crate::operation::{Io, Op, first_serial};
+use crate::operation::{Io, Op, SERIAL_WORKER_SHIFT, first_serial};
 use crate::pattern::SECTOR_BYTES;
 
 /// A range is trimmed in commands of this size, so that the step shows progress and can be stopped.
 /// The kernel splits the commands further for a drive that needs smaller ones.
 const TRIM_COMMAND_BYTES: u32 = GIB as u32;
-
-/// Each write has a serial number, which goes into its data. The worker's index starts at this bit
-/// of the number, and the lower bits count that worker's writes.
-const SERIAL_WORKER_SHIFT: u32 = 42;
 
 /// Each trial of a search for a rate counts its writes from its own number at this bit, so that it
 /// does not write the data of an earlier trial again.
@@ -58,6 +55,8 @@ pub(crate) struct Workload {
     /// The operation of every I/O that is not a read, or one of a workload's TRIMs. If it is a
     /// write, it holds the serial number that was used last.
     non_read_op: Op,
+    /// The serial number that `non_read_op` had before the first I/O. Each I/O adds 1 to it.
+    first_serial: u64,
     /// An I/O is a read if a random 32-bit number is below this. It sets the read/write mix.
     read_threshold: u64,
     /// An I/O is a TRIM if that same number is at least this.
@@ -78,6 +77,10 @@ pub(crate) struct Workload {
     limit: Option<u64>,
     /// How much of `limit` is left. With no limit, this counts down from `u64::MAX`.
     remaining: u64,
+    /// What `remaining` was when the current phase began.
+    remaining_at_start: u64,
+    /// How many workers count down the same `remaining`.
+    workers_sharing_limit: u64,
     /// When the I/Os are due, if the step has a rate limit.
     schedule: Option<RateSchedule>,
     /// How many writes come between two flushes, or `u64::MAX` if the step does not flush.
@@ -137,6 +140,7 @@ impl Workload {
             measures_trims: false,
             latency_target_ns: None,
             non_read_op: Op::Flush,
+            first_serial: 0,
             read_threshold: 0,
             trim_threshold: ALWAYS,
             addresses: Addresses::sequential(Vec::new()),
@@ -147,6 +151,8 @@ impl Workload {
             replayer: None,
             limit: Some(0),
             remaining: 0,
+            remaining_at_start: 0,
+            workers_sharing_limit: 1,
             schedule: None,
             writes_per_flush: u64::MAX,
             writes_until_flush: u64::MAX,
@@ -158,9 +164,22 @@ impl Workload {
 
     /// Makes the workload of a step that reads or writes. `load` describes the I/O of the whole
     /// step, for all its workers.
-    fn transfer(load: &Load, seed: WorkerSeed, ledger: &Ledger) -> Self {
+    fn transfer(load: &Load, mut seed: WorkerSeed, ledger: &Ledger) -> Self {
         let options = &load.options;
         let worker = seed.worker;
+        // A resumed step gets new random addresses, unless it must finish the order that it began.
+        let has_fixed_order = options.distribution == RandomDistribution::Permutation
+            || load.precondition_writes().is_some();
+        if let Some(resumption) = &load.resumption
+            && !has_fixed_order
+        {
+            seed.trial = resumption.count;
+        }
+        let own_slice = load.own_slice(worker);
+        let (random_load, random_seed) = match &own_slice {
+            Some(slice) => (slice, WorkerSeed { worker: 0, ..seed }),
+            None => (load, seed),
+        };
 
         let is_verify_step = options.verifies && load.access == Access::SinglePass;
         let extents: Vec<Range<u64>> = if is_verify_step {
@@ -169,14 +188,14 @@ impl Workload {
             vec![load.range.clone()]
         };
         let addresses = if load.access == Access::Random {
-            Addresses::random(load, seed)
+            Addresses::random(random_load, random_seed)
         } else {
             Addresses::in_order(load, &extents, worker)
         };
 
         let mut addresses_by_kind = Vec::new();
-        for (kind, load_of_kind) in load.by_kind() {
-            addresses_by_kind.push((kind, Addresses::random(&load_of_kind, seed)));
+        for (kind, load_of_kind) in random_load.by_kind() {
+            addresses_by_kind.push((kind, Addresses::random(&load_of_kind, random_seed)));
         }
 
         let quota = Quota::for_worker(load, &extents, &addresses, worker);
@@ -198,7 +217,8 @@ impl Workload {
             + (u64::from(worker) << SERIAL_WORKER_SHIFT)
             + (u64::from(seed.trial) << SERIAL_TRIAL_SHIFT);
         let writes_per_flush = options.flush_every.map_or(u64::MAX, u64::from);
-        Self {
+        let shares_limit = size_mix.is_some() && schedule.is_some();
+        let mut workload = Self {
             depth: load.queue_depth as usize,
             warmup: options.unmeasured_time(),
             sequencer: Sequencer::new(load, seed),
@@ -217,11 +237,51 @@ impl Workload {
             buffer_bytes: options.buffer_bytes(load.block_bytes),
             size_mix,
             limit: worker_limit(load, quota),
+            workers_sharing_limit: if shares_limit { options.workers.into() } else { 1 },
             schedule,
+            first_serial: serial,
             writes_per_flush,
             writes_until_flush: writes_per_flush,
             ..Self::empty(seed)
+        };
+        workload.skip(load.ios_done_earlier(worker));
+        workload
+    }
+
+    /// Passes over the I/Os that earlier attempts at the step have done.
+    fn skip(&mut self, ios: u64) {
+        self.limit = self.limit.map(|limit| limit.saturating_sub(ios));
+        let draws = match &mut self.addresses {
+            Addresses::Precondition(_, order) => return order.skip(ios),
+            Addresses::Permuted(..) => ios,
+            Addresses::Sequential { .. } | Addresses::Strided { .. } if ios > 0 => {
+                ios % self.addresses.ios_per_pass(self.block_bytes).max(1)
+            }
+            _ => 0,
+        };
+        for _ in 0..draws {
+            self.draw();
         }
+    }
+
+    pub(super) fn first_phase(&self) -> Phase {
+        if self.warmup.is_some() { Phase::WarmUp } else { Phase::Measured }
+    }
+
+    /// Returns how many I/Os have been generated, not counting flushes.
+    pub(super) fn drawn_ios(&self) -> u64 {
+        let Op::Write { serial, .. } = self.non_read_op else { return 0 };
+        serial - self.first_serial
+    }
+
+    /// Returns where the worker is in its sequence of I/Os, for the end of its warm-up.
+    pub(super) fn position(&self) -> WarmupEnd {
+        WarmupEnd { drawn_ios: self.drawn_ios(), is_last_unsent: self.next_io.is_some() }
+    }
+
+    /// Returns how much of its share the worker has sent in this phase, in the unit of its limit.
+    pub(super) fn amount_sent(&self) -> u64 {
+        self.remaining_at_start.saturating_sub(self.remaining) / self.workers_sharing_limit
     }
 
     /// Makes the workload take its I/Os from a trace.
@@ -255,12 +315,16 @@ impl Workload {
         if let Some(replayer) = &mut self.replayer {
             replayer.started_ns = now_ns;
         }
-        self.addresses.restart_permutation();
+        // Without a warm-up, the pass has either not begun, or must go on after a resumption.
+        if self.warmup.is_some() {
+            self.addresses.restart_permutation();
+        }
 
         let mix_position = self.mix_position();
         if let Some(position) = mix_position {
             self.remaining = position.remaining_bytes;
         }
+        self.remaining_at_start = self.remaining;
 
         // If the step has a permutation, or a mix of sizes under a rate limit, that sequence has
         // just started again. An I/O that was drawn from the old one is dropped.

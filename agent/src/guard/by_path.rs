@@ -19,7 +19,7 @@ impl Enrolments {
         let mut locks = Vec::new();
         let sharing = self.sharing_data_with(path);
         for Enrolment { name, .. } in &sharing {
-            locks.push(self.records(name).lock_unless_quarantined().map_err(|why| {
+            locks.push(self.records(name).lock_unless_quarantined(None).map_err(|why| {
                 refused(format!("{} is refused, because of drive {name}: {why}", path.display()))
             })?);
         }

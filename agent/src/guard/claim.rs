@@ -20,6 +20,7 @@ use super::holes::holes;
 use super::read_claim::ReadClaim;
 use super::records::DriveRecords;
 use super::watch::{DriveWatch, FreedBlocks};
+use super::writers::WriterLog;
 use super::{Enrolment, ScratchFile, WriteClaim};
 use crate::hardware::WritableFile;
 use crate::hardware::sysfs::BlockDevice;
@@ -75,6 +76,16 @@ impl Claim {
     /// Returns the records that outlive the run, or `None` if the drive is not enrolled.
     pub fn records(&self) -> Option<&DriveRecords> {
         self.enrolled().map(|(_, records)| records)
+    }
+
+    /// Returns the list of the runs that have written to the drive, if the drive is enrolled.
+    pub fn writers(&self) -> Option<WriterLog> {
+        self.enrolled().map(|(enrolment, records)| WriterLog::of(enrolment, records))
+    }
+
+    /// Returns `false` if the drive was closed for a hook, and has not come back.
+    pub fn is_open(&self) -> bool {
+        !matches!(self, Self::Writable(claim) if claim.controls().is_none())
     }
 
     /// Returns whether the enrolment under which the drive was claimed has been withdrawn.

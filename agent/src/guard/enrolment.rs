@@ -314,6 +314,15 @@ impl Enrolment {
 fn current_outage(records: &DriveRecords, why_missing: Option<String>) -> Option<Outage> {
     let holder_pid = records.holder_pid();
     if let Some(quarantine) = records.quarantine() {
+        if let Some(key) = quarantine.holder() {
+            // The lab must know that a drive is missing here, to look for it on another machine.
+            return Some(match why_missing {
+                Some(reason) if holder_pid.is_none() => {
+                    Outage { kind: OutageKind::Missing, reason }
+                }
+                _ => Outage { kind: OutageKind::Holding(key), reason: quarantine.reason },
+            });
+        }
         // A quarantine keeps runs off a drive until `ssdrig release`. Every erase has one on record
         // while it runs, in case of a crash. An erase's quarantine is reported only if the process
         // that began the erase is gone.

@@ -8,6 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::ids::RunKey;
 use ssdrig_model::text::{Complaint, check_name};
 
 use super::contents::DriveContents;
@@ -19,6 +20,7 @@ use super::identity::{AttachedDevice, Identity};
 use super::read_claim::ReadClaim;
 use super::read_only::ReadOnlyDrive;
 use super::records::DriveRecords;
+use super::requests::Released;
 use super::{
     Claim, MIN_DRIVE_BYTES, WriteClaim, path_error, refused, rig_failed, usage_error, users,
 };
@@ -128,24 +130,29 @@ impl Enrolments {
     }
 
     /// Opens the drive of this `name` for a run, if it is still the enrolled drive and is free.
-    pub(crate) fn claim(&self, name: &str) -> Result<Claim, Halt> {
+    /// The drive counts as free if only the verifiable run with the key `holder` holds it.
+    pub(crate) fn claim(&self, name: &str, holder: Option<RunKey>) -> Result<Claim, Halt> {
         let enrolment = self.get(name)?;
         let claimed = if enrolment.is_read_only {
-            ReadClaim::take_enrolled(enrolment, self.records(name)).map(Claim::from)
+            ReadClaim::take_enrolled(enrolment, self.records(name), holder).map(Claim::from)
         } else {
-            self.claim_for_writing(enrolment).map(Claim::Writable)
+            self.claim_for_writing(enrolment, holder).map(Claim::Writable)
         };
         claimed.map_err(|halt| refused(format!("drive {name} is refused: {halt}")))
     }
 
-    fn claim_for_writing(&self, enrolment: Enrolment) -> Result<WriteClaim, Halt> {
+    fn claim_for_writing(
+        &self,
+        enrolment: Enrolment,
+        holder: Option<RunKey>,
+    ) -> Result<WriteClaim, Halt> {
         // Enrolling makes the same check, but the first release knows a file only by its path, and
         // may have enrolled another hard link to it.
         if let Ok(located) = enrolment.find_among(&AttachedDevice::all()) {
             self.refuse_if_read_only(&located.path)?;
         }
         let records = self.records(&enrolment.name);
-        WriteClaim::take(enrolment, records)
+        WriteClaim::take(enrolment, records, holder)
     }
 
     /// Returns the name of the enrolled drive that is the file with this `metadata`, or is a loop
@@ -297,8 +304,8 @@ impl Enrolments {
     }
 
     /// Unenrolls a drive, which also stops any run on it. The drive itself is not touched. Returns
-    /// the reason for its quarantine, if it was quarantined.
-    pub fn remove(&self, name: &str) -> Result<Option<String>, Halt> {
+    /// its quarantine or its hold, if it had one.
+    pub fn remove(&self, name: &str) -> Result<Option<Released>, Halt> {
         let records = self.records(name);
         let _edit_lock = records.lock_for_edit().map_err(rig_failed)?;
         let path = self.enrolment_path(name);
@@ -323,7 +330,7 @@ impl Enrolments {
 
         let quarantine = records.quarantine();
         records.clear().map_err(rig_failed)?;
-        Ok(quarantine.map(|quarantine| quarantine.reason))
+        Ok(quarantine.map(Released::from))
     }
 
     /// Creates a new, sparse file to enroll. Fails if anything exists at `path` already.

@@ -93,6 +93,17 @@ impl ExclusiveDrive {
     pub fn read_facts(&self) -> DriveFacts {
         DriveFacts::from_open_drive(&self.controls, &self.metadata, self.size_bytes)
     }
+
+    /// Reads the facts of a drive that had these `old` ones. A file is not tried for TRIM again,
+    /// because that would look like a write to a run that checks its data.
+    pub fn renew_facts(&self, old: &DriveFacts) -> DriveFacts {
+        if self.controls.block.is_some() {
+            return self.read_facts();
+        }
+        let mut facts = DriveFacts::from_file(&self.controls.file, &self.metadata, self.size_bytes);
+        facts.can_trim = old.can_trim;
+        facts
+    }
 }
 
 /// Opens `path` for writing and takes its `flock`, which keeps out other runs and udev's probes.

@@ -30,7 +30,7 @@ pub(super) struct DriveFacts {
     pub link: String,
     pub size_bytes: u64,
     pub sector_bytes: u32,
-    can_trim: bool,
+    pub can_trim: bool,
     /// The name of each [`EraseMethod`] that the drive offers.
     erase_methods: Vec<String>,
     /// Why an erase method cannot be used, or why the drive could not be asked for its methods.
@@ -94,10 +94,14 @@ impl DriveFacts {
     /// Returns all the facts of a regular file that is open for writing.
     pub fn from_writable_file(file: &WritableFile, metadata: &Metadata, size_bytes: u64) -> Self {
         // A file is trimmed by punching holes. Punching one past the end of the file shows whether
-        // the file system can do that, and changes nothing.
+        // the file system can do that, and changes no data.
         let punch_hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         let past_the_end = size_bytes.next_multiple_of(1 << 20);
         let can_trim = fs::fallocate(&**file, punch_hole, past_the_end, 4096).is_ok();
+        // The file's time of modification must go on saying when its data last changed.
+        if let Ok(modified) = metadata.modified() {
+            let _ = file.set_modified(modified);
+        }
         Self { can_trim, ..Self::from_file(file, metadata, size_bytes) }
     }
 

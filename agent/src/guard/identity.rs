@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use ssdrig_model::drive::ATTACHMENT_IDENTITY_PREFIX;
 
 use crate::hardware::sysfs::{BlockDevice, Bus};
 
@@ -177,7 +178,7 @@ impl Identity {
                 format!("file/{inode}/{}", born_unix_ns.unwrap_or(0))
             }
             Self::Loop { boot_id, diskseq } | Self::Usb { boot_id, diskseq } => {
-                format!("attached/{boot_id}/{diskseq}")
+                format!("{ATTACHMENT_IDENTITY_PREFIX}{boot_id}/{diskseq}")
             }
             Self::Disk { model, serial, wwn, namespace } => format!(
                 "disk/{}/{}/{}/{}",
@@ -229,12 +230,15 @@ fn birth_time_unix_ns(metadata: &Metadata) -> Option<u64> {
     Some(since_epoch.as_nanos() as u64)
 }
 
+pub(super) fn boot_id() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}
+
 /// Returns the id of this boot and the device's disk sequence number, which together identify one
 /// attachment of a device.
-fn boot_id_and_diskseq(block: &BlockDevice) -> Result<(String, u64), &'static str> {
-    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    match (boot_id, block.read_number("diskseq")) {
-        (Ok(boot_id), Some(diskseq)) => Ok((boot_id.trim().to_owned(), diskseq)),
+pub(super) fn boot_id_and_diskseq(block: &BlockDevice) -> Result<(String, u64), &'static str> {
+    match (boot_id(), block.read_number("diskseq")) {
+        (Some(boot_id), Some(diskseq)) => Ok((boot_id, diskseq)),
         _ => Err("Linux before 5.15 cannot tell it from a later device with the same name"),
     }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Halt;
+use ssdrig_model::ids::RunKey;
 
 use super::read_only::ReadOnlyDrive;
 use super::records::DriveRecords;
@@ -33,8 +34,12 @@ pub(crate) struct ReadClaim {
 
 impl ReadClaim {
     /// Opens a drive that is enrolled read-only, under whatever name it has now.
-    pub(super) fn take_enrolled(enrolment: Enrolment, records: DriveRecords) -> Result<Self, Halt> {
-        let lock = records.lock_unless_quarantined().map_err(refused)?;
+    pub(super) fn take_enrolled(
+        enrolment: Enrolment,
+        records: DriveRecords,
+        holder: Option<RunKey>,
+    ) -> Result<Self, Halt> {
+        let lock = records.lock_unless_quarantined(holder).map_err(refused)?;
         let drive = ReadOnlyDrive::open(&enrolment.identity.locate().map_err(refused)?)?;
         // The path could have passed to another drive since it was looked up, so the identity that
         // counts is the one that was read from the open descriptor.

@@ -4,8 +4,8 @@
 //! | file | meaning |
 //! |---|---|
 //! | `NAME.lock` | The run that holds the drive has this file locked, and writes its pid in it. |
-//! | `NAME.quarantine` | The drive is quarantined, for the reason in the file. |
-//! | `NAME.quarantined` | This empty marker keeps the quarantine if the file above is lost. |
+//! | `NAME.quarantine` | The drive is quarantined, or a verifiable run holds it. The file says why. |
+//! | `NAME.quarantined` | This marker keeps the quarantine if the file above is lost. For a hold it has the run's key, so that the store does not prune that run. |
 //! | `NAME.health-lock` | Whoever reads the drive's health outside a run has this file locked. |
 //! | `NAME.write-cache` | A run changed the write cache, and this is the setting to restore. |
 
@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use ssdrig_model::ids::{RunId, RunKey};
 
 use super::exclusive::{LOCK_RETRY_INTERVAL, LOCK_TIMEOUT};
 use super::{path_error, users};
@@ -49,6 +50,21 @@ pub(crate) struct Quarantine {
     /// Whether the drive may still be erasing. Such a quarantine is written before each erase and
     /// removed after it, so that a crash in the middle of an erase leaves the drive quarantined.
     pub erasing: bool,
+    /// The key of a verifiable run, if nothing is wrong with the drive and it only holds that run's
+    /// data. The first release ignores this field, and so keeps off the drive all the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    holds_run: Option<String>,
+}
+
+impl Quarantine {
+    pub fn new(reason: String, erasing: bool) -> Self {
+        Self { reason, erasing, holds_run: None }
+    }
+
+    /// Returns the key of the verifiable run whose data the drive holds, if this is such a hold.
+    pub(super) fn holder(&self) -> Option<RunKey> {
+        RunKey::from_hex(self.holds_run.as_ref()?)
+    }
 }
 
 /// The setting that a drive's write cache had before a run changed it.
@@ -64,7 +80,7 @@ impl DriveRecords {
     }
 
     /// Reads a record, or returns `None` if its file does not exist.
-    fn read<T: DeserializeOwned>(&self, extension: &str) -> Result<Option<T>, String> {
+    pub(super) fn read<T: DeserializeOwned>(&self, extension: &str) -> Result<Option<T>, String> {
         let text = match fs::read_to_string(self.path(extension)) {
             Ok(text) => text,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -76,7 +92,7 @@ impl DriveRecords {
     }
 
     /// Writes a record durably.
-    fn write(&self, extension: &str, record: &impl Serialize) -> Result<(), String> {
+    pub(super) fn write(&self, extension: &str, record: &impl Serialize) -> Result<(), String> {
         let path = self.path(extension);
         let text = toml::to_string(record).expect("a record is a table");
         files::write_atomically(&path, files::with_checksum(&text).as_bytes())
@@ -96,10 +112,9 @@ impl DriveRecords {
     pub fn quarantine(&self) -> Option<Quarantine> {
         match self.read_quarantine() {
             Ok(quarantine) => quarantine,
-            Err(why) => Some(Quarantine {
-                reason: format!("the record of why is damaged ({why})"),
-                erasing: true,
-            }),
+            Err(why) => {
+                Some(Quarantine::new(format!("the record of why is damaged ({why})"), true))
+            }
         }
     }
 
@@ -129,9 +144,33 @@ impl DriveRecords {
         };
         self.write(QUARANTINE_EXTENSION, &quarantine)?;
         let marker = self.path(QUARANTINE_MARKER_EXTENSION);
-        File::create(&marker).map_err(|error| path_error(&marker, error))?;
+        let key = quarantine.holds_run.as_deref().unwrap_or_default();
+        files::write_atomically(&marker, key.as_bytes())
+            .map_err(|error| path_error(&marker, error))?;
         if quarantine.erasing {
             self.wait_for_health_reads();
+        }
+        Ok(())
+    }
+
+    /// Keeps every other run off the drive, which holds the data of the verifiable run that has this
+    /// `id` and `key`. A real quarantine stays as it is.
+    pub fn hold(&self, id: RunId, key: RunKey) -> Result<(), String> {
+        if self.quarantine().is_some() {
+            return Ok(());
+        }
+        let reason = format!("it holds the data of run {id}, for `ssdrig verify {id}` to check");
+        self.set_quarantine(Some(Quarantine {
+            reason,
+            erasing: false,
+            holds_run: Some(key.to_string()),
+        }))
+    }
+
+    /// Frees the drive, if it is held by the run that has this `key`.
+    pub fn end_hold(&self, key: RunKey) -> Result<(), String> {
+        if self.quarantine().is_some_and(|quarantine| quarantine.holder() == Some(key)) {
+            self.set_quarantine(None)?;
         }
         Ok(())
     }
@@ -217,13 +256,25 @@ impl DriveRecords {
     }
 
     /// Locks the drive for a run, as [`lock`](Self::lock) does, and fails if it is quarantined. A
-    /// quarantined drive must not even be opened: it may be hung, or still erasing.
-    pub(super) fn lock_unless_quarantined(&self) -> Result<File, String> {
+    /// quarantined drive must not even be opened: it may be hung, or still erasing. The hold of
+    /// a verifiable run counts as a quarantine, unless that run is `holder`.
+    pub(super) fn lock_unless_quarantined(&self, holder: Option<RunKey>) -> Result<File, String> {
         // The lock is taken before the quarantine record is read, because another run that holds
         // the lock can still change that record. That run may yet quarantine the drive, or remove
         // the temporary quarantine of its erase.
         let lock = self.lock()?;
-        let Some(Quarantine { reason, .. }) = self.quarantine() else { return Ok(lock) };
+        let Some(quarantine) = self.quarantine() else { return Ok(lock) };
+        let reason = &quarantine.reason;
+        match quarantine.holder() {
+            Some(key) if Some(key) == holder => return Ok(lock),
+            Some(_) => {
+                return Err(format!(
+                    "{reason}. To give that data up, run `ssdrig release {}`",
+                    self.name
+                ));
+            }
+            None => {}
+        }
         Err(format!(
             "it is quarantined: {reason}. When you have dealt with that, run `ssdrig release {}` \
              on its machine",

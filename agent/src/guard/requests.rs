@@ -21,6 +21,20 @@ pub enum Origin {
     Remote,
 }
 
+/// A quarantine, or the hold of a verifiable run, that has just been ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Released {
+    /// Why runs were kept off the drive, worded to fit inside a longer message.
+    pub reason: String,
+    pub was_holding: bool,
+}
+
+impl From<Quarantine> for Released {
+    fn from(quarantine: Quarantine) -> Self {
+        Self { was_holding: quarantine.holder().is_some(), reason: quarantine.reason }
+    }
+}
+
 impl Enrolments {
     /// Reads the health of the drive of this `name`, even if a run holds the drive.
     pub fn health(&self, name: &str, origin: Origin) -> Result<Health, Halt> {
@@ -92,13 +106,14 @@ impl Enrolments {
         Ok(())
     }
 
-    /// Ends a drive's quarantine (the record that keeps runs off the drive). Returns the reason for
-    /// the quarantine, or `None` if there was none.
-    pub fn release(&self, name: &str, origin: Origin) -> Result<Option<String>, Halt> {
+    /// Ends a drive's quarantine (the record that keeps runs off the drive), or the hold of a
+    /// verifiable run. Returns `None` if there was neither.
+    pub fn release(&self, name: &str, origin: Origin) -> Result<Option<Released>, Halt> {
         let records = self.records(name);
         let _edit_lock = records.lock_for_edit().map_err(rig_failed)?;
         self.get(name).map_err(usage_error)?;
-        let Some(Quarantine { reason, erasing }) = records.quarantine() else { return Ok(None) };
+        let Some(quarantine) = records.quarantine() else { return Ok(None) };
+        let Quarantine { reason, erasing, .. } = quarantine.clone();
 
         // The quarantine of an erase must stay on record until the erase ends, in case of a crash.
         if erasing && records.holder_pid().is_some() {
@@ -112,6 +127,6 @@ impl Enrolments {
             )));
         }
         records.set_quarantine(None).map_err(rig_failed)?;
-        Ok(Some(reason))
+        Ok(Some(quarantine.into()))
     }
 }

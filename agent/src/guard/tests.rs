@@ -51,7 +51,7 @@ impl TestHome {
 
     /// Tries to claim `disk`, asserts that it is refused, and returns the reason.
     fn refusal(&self) -> String {
-        let halt = self.enrolments.claim("disk").unwrap_err();
+        let halt = self.enrolments.claim("disk", None).unwrap_err();
         assert_eq!(halt.outcome, Outcome::Refused);
         halt.reason
     }
@@ -60,17 +60,17 @@ impl TestHome {
 #[test]
 fn a_drive_has_one_holder_at_a_time() {
     let home = TestHome::enrolled();
-    let claim = home.enrolments.claim("disk").unwrap();
+    let claim = home.enrolments.claim("disk", None).unwrap();
     assert!(home.refusal().contains("in use"));
     drop(claim);
-    home.enrolments.claim("disk").unwrap();
+    home.enrolments.claim("disk", None).unwrap();
 }
 
 #[test]
 fn only_an_enrolled_name_can_be_claimed() {
     let home = TestHome::enrolled();
     for name in ["other", "../drives/disk", home.path.to_str().unwrap()] {
-        assert_eq!(home.enrolments.claim(name).unwrap_err().outcome, Outcome::Refused);
+        assert_eq!(home.enrolments.claim(name, None).unwrap_err().outcome, Outcome::Refused);
     }
     home.enrolments.remove("disk").unwrap();
     assert!(home.refusal().contains("not the name of a drive enrolled here"));
@@ -100,7 +100,7 @@ fn a_file_system_that_came_after_the_enrolment_is_refused_until_it_is_enrolled_a
     home.open_directly().write_all_at(b"XFSB first", 0).unwrap();
     assert!(home.refusal().contains("an XFS file system"));
     home.enroll();
-    home.enrolments.claim("disk").unwrap();
+    home.enrolments.claim("disk", None).unwrap();
     home.open_directly().write_all_at(b"XFSB second", 0).unwrap();
     assert!(home.refusal().contains("an XFS file system"));
 }
@@ -124,7 +124,7 @@ fn test_data_that_contains_a_short_magic_number_is_not_a_signature() {
     data[510..512].copy_from_slice(&[0x55, 0xaa]);
     data[1080..1082].copy_from_slice(&[0x53, 0xef]);
     home.open_directly().write_all_at(&data, 0).unwrap();
-    home.enrolments.claim("disk").unwrap();
+    home.enrolments.claim("disk", None).unwrap();
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn a_short_pattern_that_repeats_a_weak_magic_number_is_not_a_signature() {
     let home = TestHome::enrolled();
     for pattern in [&b"JM"[..], b"HM\x01\x00", b"+UD\x00", b"\x7f\x13\x00\x00"] {
         home.open_directly().write_all_at(&pattern.repeat((1 << 20) / pattern.len()), 0).unwrap();
-        home.enrolments.claim("disk").unwrap();
+        home.enrolments.claim("disk", None).unwrap();
     }
 }
 
@@ -157,7 +157,7 @@ fn a_drive_has_one_name_and_a_name_has_one_drive() {
 #[test]
 fn a_name_does_not_pass_to_another_drive_during_a_run() {
     let home = TestHome::enrolled();
-    let claim = home.enrolments.claim("disk").unwrap();
+    let claim = home.enrolments.claim("disk", None).unwrap();
     let other = home.path.with_file_name("other.img");
     Enrolments::create_file(&other, 1 << 20).unwrap();
     let mut candidate = home.enrolments.examine(&other, "spare").unwrap();
@@ -189,7 +189,7 @@ fn an_enrolment_of_a_newer_format_is_refused() {
 #[test]
 fn a_watch_notices_a_file_that_was_truncated_and_grew_back_or_was_deleted() {
     let home = TestHome::enrolled();
-    let claim = home.enrolments.claim("disk").unwrap();
+    let claim = home.enrolments.claim("disk", None).unwrap();
     home.open_directly().write_all_at(&[1; 1 << 20], 0).unwrap();
     let mut watch = claim.watch(FreedBlocks::Unexpected);
     assert_eq!(watch.check(), Ok(()));
@@ -205,7 +205,7 @@ fn a_watch_notices_a_file_that_was_truncated_and_grew_back_or_was_deleted() {
 fn a_read_only_claim_has_a_descriptor_that_cannot_write_and_gives_out_no_other() {
     let home = TestHome::new();
     home.enroll_read_only();
-    let by_name = home.enrolments.claim("disk").unwrap();
+    let by_name = home.enrolments.claim("disk", None).unwrap();
     assert_cannot_write(&by_name);
     drop(by_name);
 
@@ -272,12 +272,12 @@ fn a_name_that_is_made_from_a_path_is_valid_and_is_no_enrolled_drives() {
 #[test]
 fn an_erase_waits_for_a_health_reading_and_no_reading_starts_during_it() {
     let home = TestHome::enrolled();
-    let claim = home.enrolments.claim("disk").unwrap();
+    let claim = home.enrolments.claim("disk", None).unwrap();
     let records = home.enrolments.records("disk");
     let reading = records.delay_erases().unwrap();
 
     std::thread::scope(|scope| {
-        let quarantine = Quarantine { reason: "it is erasing".into(), erasing: true };
+        let quarantine = Quarantine::new("it is erasing".into(), true);
         let erase = scope.spawn(|| records.set_quarantine(Some(quarantine)));
         while !records.has_unfinished_erase() {
             std::thread::yield_now();

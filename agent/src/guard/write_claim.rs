@@ -36,6 +36,7 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
 use ssdrig_model::event::Halt;
+use ssdrig_model::ids::RunKey;
 
 use super::blkid::Copies;
 use super::enrolment::ENROLMENT_EXTENSION;
@@ -65,11 +66,15 @@ pub(crate) struct WriteClaim {
 
 impl WriteClaim {
     /// Makes every check that must come before the first write, and opens the drive.
-    pub(super) fn take(mut enrolment: Enrolment, records: DriveRecords) -> Result<Self, Halt> {
+    pub(super) fn take(
+        mut enrolment: Enrolment,
+        records: DriveRecords,
+        holder: Option<RunKey>,
+    ) -> Result<Self, Halt> {
         assert!(!enrolment.is_read_only, "a read-only drive is never opened for writing");
-        let lock = records.lock_unless_quarantined().map_err(refused)?;
+        let lock = records.lock_unless_quarantined(holder).map_err(refused)?;
         let drive = open_enrolled_drive(&enrolment)?;
-        enrolment.facts = drive.read_facts();
+        enrolment.facts = drive.renew_facts(&enrolment.facts);
         let mut claim = Self {
             drive: Some(Box::new(drive)),
             enrolment: Box::new(enrolment),
@@ -189,6 +194,23 @@ impl WriteClaim {
             self.enrolment.confirm_identity(self.path(), &metadata)?;
         }
         Ok(())
+    }
+
+    /// Makes every completed write durable. Gives up if the drive hangs.
+    pub fn flush(&self) -> Result<(), String> {
+        let file = Arc::clone(self.file());
+        timeout::run_drive_command(move || file.sync_data().map_err(|error| error.to_string()))
+    }
+
+    /// Opens the drive again if it has been detached since it was claimed. That happens if it shares
+    /// an outlet with a drive that had its turn first.
+    pub fn reopen_if_detached(&mut self) -> Result<(), Halt> {
+        if self.confirm_identity().is_ok() {
+            return Ok(());
+        }
+        self.close_for_hook();
+        self.reopen_after_hook(HookEffect::PowerCycle)?;
+        self.refuse_new_signatures()
     }
 
     /// Closes the drive so that a hook can open it. The claim keeps its lock file, so no other run

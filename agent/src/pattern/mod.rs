@@ -109,6 +109,8 @@ pub(crate) enum FoundData {
     Zeros,
     /// The range holds these bytes over and over, and they are not all zeros.
     Repeated([u8; 8]),
+    /// Each sector of the range holds a part of one write to it, and a part of another or of zeros.
+    Torn,
     /// The range holds data that ssdrig did not write, or that has been corrupted.
     Garbage,
 }
@@ -123,14 +125,28 @@ impl FoundData {
         if word == [0; 8] { Self::Zeros } else { Self::Repeated(word) }
     }
 
+    /// Returns what is found `bytes` further into the same range.
+    #[inline]
+    pub fn advanced_by(self, bytes: u64) -> Self {
+        match self {
+            Self::Misplaced(written_at) => Self::Misplaced(written_at + bytes),
+            other => other,
+        }
+    }
+
+    /// Returns the address to which the data was written, if it is misplaced.
+    pub fn belongs_at(self) -> Option<u64> {
+        if let Self::Misplaced(written_at) = self { Some(written_at) } else { None }
+    }
+
     /// Records in `verification` that `range` holds this data, and should not.
     pub fn record_as_wrong(self, range: Range<u64>, verification: &mut Verification) {
-        let (flaws, belongs_at) = match self {
-            Self::Misplaced(written_at) => (&mut verification.misplaced, Some(written_at)),
-            Self::Garbage | Self::Repeated(_) => (&mut verification.corrupt, None),
-            Self::Written(_) | Self::Zeros => (&mut verification.stale, None),
+        let flaws = match self {
+            Self::Misplaced(_) => &mut verification.misplaced,
+            Self::Garbage | Self::Torn | Self::Repeated(_) => &mut verification.corrupt,
+            Self::Written(_) | Self::Zeros => &mut verification.stale,
         };
-        flaws.add(Flaw { range, belongs_at });
+        flaws.add(Flaw { range, belongs_at: self.belongs_at() });
     }
 }
 
@@ -138,6 +154,12 @@ impl Pattern {
     /// Makes a pattern with a random nonce.
     pub fn random() -> Result<Self, getrandom::Error> {
         getrandom::u64().map(Self::with_nonce)
+    }
+
+    /// Makes the pattern of one `member` of a drive or striped volume whose ledger has this `nonce`.
+    /// The members' data differs, so that one member cannot pass for another.
+    pub fn for_member(nonce: u64, member: usize) -> Self {
+        Self::with_nonce(nonce.wrapping_add((member as u64) << 32))
     }
 
     pub(crate) fn with_nonce(nonce: u64) -> Self {
@@ -200,7 +222,10 @@ impl Pattern {
     ) {
         let (mut sectors, _) = buffer.as_chunks::<SECTOR_BYTES>();
         while !sectors.is_empty() {
-            let (count, found) = self.recognise_leading(sectors, offset);
+            let (count, mut found) = self.recognise_leading(sectors, offset);
+            if found == FoundData::Garbage && self.is_torn(&sectors[0], offset) {
+                found = FoundData::Torn;
+            }
             let end = offset + (count * SECTOR_BYTES) as u64;
             report(offset..end, found);
             sectors = &sectors[count..];
@@ -251,6 +276,39 @@ impl Pattern {
         } else {
             (count, FoundData::Misplaced(written_at))
         }
+    }
+
+    /// Returns whether the `sector` at `offset` begins as one write to it did and ends as another did.
+    /// Zeros count as a write.
+    #[cold]
+    fn is_torn(&self, sector: &Sector, offset: u64) -> bool {
+        let (blocks, _) = sector.as_chunks::<AES_BLOCK_BYTES>();
+        let last_block =
+            blocks.iter().rposition(|block| *block != [0; AES_BLOCK_BYTES]).unwrap_or(0);
+
+        // The first 16 bytes name the one write, and the last that are not zeros name the other.
+        let mut versions = vec![[0; SECTOR_BYTES]];
+        for index in [0, last_block] {
+            let counter = portable::decode_counter(&KEYS, blocks[index]);
+            let address = counter as u64 % (1 << LIVE_BYTES_SHIFT);
+            let incompressible_bytes = (counter as u64 >> LIVE_BYTES_SHIFT) as usize;
+            if address == offset / AES_BLOCK_BYTES as u64 + index as u64
+                && incompressible_bytes <= SECTOR_BYTES
+            {
+                let serial = ((counter >> 64) as u64).wrapping_sub(self.nonce);
+                let mut version = [0; SECTOR_BYTES];
+                self.fill(&mut version, offset, serial, incompressible_bytes);
+                versions.push(version);
+            }
+        }
+
+        let is_equal = |(read, written): &(&u8, &u8)| read == written;
+        let starts =
+            versions.iter().map(|version| sector.iter().zip(version).take_while(is_equal).count());
+        let ends = versions
+            .iter()
+            .map(|version| sector.iter().zip(version).rev().take_while(is_equal).count());
+        starts.max().unwrap_or(0) + ends.max().unwrap_or(0) >= SECTOR_BYTES
     }
 
     /// Returns how many of the leading `sectors` hold exactly the data of a write to `offset`.

@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
-use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::event::{Event, Halt, Outcome};
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
 use ssdrig_model::self_test::SelfTest;
@@ -28,7 +28,7 @@ use super::{Emit, PartContext};
 use crate::device::EngineKind;
 use crate::engine::{JobEnd, JobResult, OverlapWindow};
 use crate::guard::Quarantine;
-use crate::ledger::{Durability, Ledger};
+use crate::ledger::{Ledger, StepEnd};
 use crate::stop::Stop;
 
 /// What all the bays of a part share while they run their steps.
@@ -58,6 +58,7 @@ pub(super) struct GroupSync<'a> {
 ///    calls [`abort_io`](Self::abort_io) if the host could not run them. A step with a latency
 ///    target first has its trials: the caller does the same for each, while the bay
 ///    [is in one](BayProgress::is_in_trial), and then for the step, unless the bay has halted.
+///    Last, the caller ends the step in the ledger.
 /// 3. [`check_health_after`](Self::check_health_after), once.
 ///
 /// Every step that was begun then has one result. The exception is a step with streams that is
@@ -127,7 +128,7 @@ impl<D: DriveControl> BayRunner<D> {
 
         let timer = StepTimer::start(step, self.drives.now());
         let mut io_step = IoStep { write_cache: None, timer, self_test: None };
-        match self.prepare_drives(ledger, context.part.stop) {
+        match self.prepare_drives(ledger, context.part) {
             Ok(write_cache) => io_step.write_cache = write_cache,
             Err(error) => {
                 self.finish_without_engine(io_step.timer, Err(error), context);
@@ -201,6 +202,26 @@ impl<D: DriveControl> BayRunner<D> {
         self.finish_without_engine(io_step.timer, Err(MemberError::stopped(halt)), context);
     }
 
+    /// Ends the step that the bay has begun, without starting it.
+    pub fn abort_step(&mut self, halt: Halt, context: StepContext) {
+        let Some((step, _)) = self.progress.current().next() else { return };
+        let timer = StepTimer::start(step, self.drives.now());
+        self.finish_without_engine(timer, Err(MemberError::stopped(halt)), context);
+    }
+
+    /// Fails the bay in the row of `step`, which has not begun, with the `result` of a check that
+    /// came before that step.
+    pub fn fail_before_step(
+        &mut self,
+        step: u32,
+        result: JobResult,
+        notes: Vec<Note>,
+        context: StepContext,
+    ) {
+        self.progress.announce_step(step, context.part.emit);
+        self.finish_step(step, result, notes, context);
+    }
+
     /// Returns why the bay must stop now, if it must.
     pub fn stop_reason(&self, stop: &Stop) -> Option<Halt> {
         if let Some(halt) = stop.requested() {
@@ -243,22 +264,17 @@ impl<D: DriveControl> BayRunner<D> {
     fn prepare_drives(
         &mut self,
         ledger: &mut Ledger,
-        stop: &Stop,
+        part: &PartContext,
     ) -> Result<Option<bool>, MemberError> {
-        if let Some(halt) = self.stop_reason(stop) {
+        if let Some(halt) = self.stop_reason(part.stop) {
             return Err(MemberError::stopped(halt));
         }
         let write_cache = self.drives.prepare_for(self.progress.current_task())?;
 
-        for (step, task) in self.progress.current() {
-            let syncs_writes = task.load().is_some_and(|load| load.options.syncs_writes);
-            let durability = if syncs_writes || write_cache == Some(false) {
-                Durability::OnCompletion
-            } else {
-                Durability::AfterFlush
-            };
-            ledger.begin_step(step, task, self.drives.working().len(), durability);
-        }
+        let steps: Vec<u32> = self.progress.current().map(|(step, _)| step).collect();
+        let members = self.drives.working().len() as u32;
+        ledger.begin_step(&steps, &self.progress.tasks, members, write_cache);
+        save_ledger_before_change(ledger, part)?;
         Ok(write_cache)
     }
 
@@ -286,7 +302,10 @@ impl<D: DriveControl> BayRunner<D> {
             Ok(EraseOutcome::Refused(refusal)) => match self.progress.use_next_purge(&refusal) {
                 // The other bays have begun without this one, so it neither waits for them nor
                 // counts in their overlap window.
-                Ok(()) => return self.start_step(ledger, GroupSync::alone(), context),
+                Ok(()) => {
+                    ledger.end_step(StepEnd::default());
+                    return self.start_step(ledger, GroupSync::alone(), context);
+                }
                 Err(halt) => Err(MemberError::stopped(halt)),
             },
             Err(error) => Err(error),
@@ -376,7 +395,7 @@ impl<D: DriveControl> BayRunner<D> {
         // erase's own must still be marked `erasing`.
         let erasing = drive.has_unfinished_erase();
         tracing::info!(drive = name, reason, "quarantined");
-        let addition = match drive.set_quarantine(Some(Quarantine { reason, erasing })) {
+        let addition = match drive.set_quarantine(Some(Quarantine::new(reason, erasing))) {
             Ok(()) => format!("; {name} is quarantined until `ssdrig release {name}`"),
             Err(why) => format!("; {name} could not be quarantined: {why}"),
         };
@@ -384,5 +403,21 @@ impl<D: DriveControl> BayRunner<D> {
         if let Some(halt) = &mut self.progress.halt {
             halt.reason += &addition;
         }
+    }
+}
+
+/// Makes the ledger durable, if a later check must know what is about to happen to the drive. Fails
+/// if that could not be done.
+pub(super) fn save_ledger_before_change(
+    ledger: &mut Ledger,
+    part: &PartContext,
+) -> Result<(), MemberError> {
+    if let Some(update) = ledger.take_update_before_change() {
+        (part.emit)(Event::LedgerUpdated(Box::new(update)));
+    }
+    // A spool that cannot be written asks the run to stop.
+    match part.stop.requested() {
+        Some(halt) => Err(MemberError::stopped(halt.clone())),
+        None => Ok(()),
     }
 }

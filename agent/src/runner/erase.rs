@@ -58,7 +58,7 @@ pub(super) fn erase_drive(
     };
     let cannot_record = |why| JobEnd::Stopped(host_failure("keep a record of the erase", why));
 
-    let quarantine = Quarantine { reason: command.advice_if_unfinished.clone(), erasing: true };
+    let quarantine = Quarantine::new(command.advice_if_unfinished.clone(), true);
     drive.set_quarantine(Some(quarantine)).map_err(cannot_record)?;
     // An error returns from here with the quarantine still in place.
     let outcome = run_command(command, drive.name(), on_progress)?;

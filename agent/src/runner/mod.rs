@@ -6,14 +6,15 @@
 //!
 //! The layers, from the top:
 //!
-//! - [`Runner`] takes the drives, and checks the plan against them ([`preflight`]).
+//! - [`Runner`] takes the drives, and checks the plan against them ([`preflight`]). It also finds
+//!   out what an [`earlier`] attempt or run has left on them.
 //! - [`part`] decides which step comes next, and starts it on every bay.
 //! - [`bay`] does one bay's step, and [`progress`] turns the outcome into a result with notes
 //!   (warnings about its figures). For a latency target, [`rate_search`] first finds the rate.
 //! - [`volume`] applies a step to the bay's one drive, or to each member of its striped volume.
-//! - [`erase`], [`health`], [`write_cache`], [`self_test`], [`hook`] and [`power_meter`] hold the
-//!   logic of what a step does to a drive besides I/O. They reach the drive through the traits of
-//!   [`control`].
+//! - [`erase`], [`health`], [`write_cache`], [`self_test`], [`hook`], [`power_cut`] and
+//!   [`power_meter`] hold the logic of what a step does to a drive besides I/O. They reach the drive
+//!   through the traits of [`control`].
 //!
 //! None of the layers below [`part`] knows whether a drive is real. [`real`] and [`simulated`]
 //! each implement `DriveControl`, and each runs the engine in its own way: on threads in
@@ -22,12 +23,14 @@
 mod barrier;
 mod bay;
 mod control;
+mod earlier;
 mod erase;
 mod health;
 mod hook;
 mod host_barrier;
 mod merge;
 mod part;
+mod power_cut;
 mod power_meter;
 mod preflight;
 mod progress;
@@ -43,6 +46,7 @@ mod write_cache;
 
 use std::time::SystemTime;
 
+pub(crate) use earlier::Precedent;
 pub use host_barrier::BarrierRelease;
 pub(crate) use host_barrier::HostBarrier;
 pub(crate) use preflight::check_memory;
@@ -53,6 +57,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::plan::Plan;
 use ssdrig_model::task::{Task, fit, fit_stripe_set};
 
+use self::earlier::EarlierData;
 use self::part::OpenPart;
 use self::preflight::Preflight;
 use self::progress::BayProgress;
@@ -84,6 +89,9 @@ pub(crate) struct Runner<'a> {
 struct PreparedBay<M> {
     progress: BayProgress,
     ledger: Ledger,
+    earlier: Option<EarlierData>,
+    /// The most memory that the bay's ledger, or the earlier one, takes at any one time.
+    ledger_bytes: u64,
     drives: BayDrives<M>,
 }
 
@@ -127,8 +135,10 @@ impl<'a> Runner<'a> {
         wanted: &[Drive],
         first_bay: u32,
         bay_count: u32,
+        precedent: Precedent,
     ) -> Result<Self, Halt> {
-        Self::with_drives(inventory, library, plan, inventory.take(wanted)?, first_bay, bay_count)
+        let taken = inventory.take(wanted, precedent.holder())?;
+        Self::with_drives(inventory, library, plan, taken, first_bay, bay_count, precedent)
     }
 
     /// Does the same as [`prepare`](Self::prepare), with drives that have been `taken` already.
@@ -139,6 +149,7 @@ impl<'a> Runner<'a> {
         taken: TakenDrives,
         first_bay: u32,
         bay_count: u32,
+        precedent: Precedent,
     ) -> Result<Self, Halt> {
         let TakenDrives { config, drives, handles } = taken;
         let preflight = Preflight::new(plan, &config, library)?;
@@ -154,13 +165,18 @@ impl<'a> Runner<'a> {
             let tasks = fit_stripe_set(plan, stripe_set)?;
             let progress = BayProgress::new(0, stripe_set.to_drive(), plan, tasks);
             let volume = BayDrives::Striped(StripedVolume::new(handles, stripe_bytes));
-            bays.push(preflight.check_bay(progress, volume, &drives)?);
+            bays.push(preflight.check_bay(progress, volume, &drives, precedent)?);
         } else {
             for (bay_number, (drive, handle)) in (first_bay..).zip(drives.iter().zip(handles)) {
                 let tasks = fit(plan, drive, bay_number, bay_count)?;
                 let progress = BayProgress::new(bay_number, drive.clone(), plan, tasks);
                 let single = BayDrives::Single(handle);
-                bays.push(preflight.check_bay(progress, single, std::slice::from_ref(drive))?);
+                bays.push(preflight.check_bay(
+                    progress,
+                    single,
+                    std::slice::from_ref(drive),
+                    precedent,
+                )?);
             }
         }
 
@@ -187,7 +203,7 @@ impl<'a> Runner<'a> {
 
     /// Returns the peak memory that the part's ledgers (its records of what was written) may need.
     pub fn ledger_bytes(&self) -> u64 {
-        self.bays.iter().map(|bay| bay.ledger.peak_bytes(&bay.progress.tasks)).sum()
+        self.bays.iter().map(|bay| bay.ledger_bytes).sum()
     }
 
     /// Runs every step, and emits the part's events. The last event is always [`Event::Ended`],
@@ -224,8 +240,8 @@ impl<'a> Runner<'a> {
 impl<M> PreparedBay<M> {
     /// Replaces the handle on each of the bay's drives with what `convert` makes of it.
     fn map_drives<N>(self, convert: impl FnMut(M) -> N) -> PreparedBay<N> {
-        let Self { progress, ledger, drives } = self;
-        PreparedBay { progress, ledger, drives: drives.map(convert) }
+        let Self { progress, ledger, earlier, ledger_bytes, drives } = self;
+        PreparedBay { progress, ledger, earlier, ledger_bytes, drives: drives.map(convert) }
     }
 }
 

@@ -77,6 +77,7 @@ impl<S: DriveControl> OpenPart<S> {
             // The polling ends when this closure drops the sender, even by a panic.
             let (_keep_polling, stop_polling) = mpsc::channel();
             scope.spawn(|| health.poll(part.config.health_interval, stop_polling, part.emit));
+            self.real.begin_attempt(attempt.first_step, context);
             self.run_steps(attempt, context);
         });
 
@@ -86,6 +87,7 @@ impl<S: DriveControl> OpenPart<S> {
         for runner in self.real.runners() {
             runner.check_health_after(context);
         }
+        self.real.end_attempt(part);
 
         let halts = self.bays().filter_map(BayProgress::take_verdict);
         match halts.max_by_key(|halt| halt.outcome) {

@@ -3,23 +3,24 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::SystemTime;
 
 use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::{Drive, DriveChange};
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::plan::{Plan, Step, StepAction, TraceFacts};
+use ssdrig_model::plan::{Plan, PowerCut, Step, StepAction, TraceFacts};
 use ssdrig_model::task::{Load, Task, TaskAction};
 use ssdrig_model::units::rough_size;
 
-use super::PreparedBay;
 use super::progress::BayProgress;
 use super::volume::BayDrives;
+use super::{Precedent, PreparedBay, host_failure};
 use crate::config::{AgentConfig, HookEffect};
 use crate::device::STAMP_UNIT_BYTES;
 use crate::guard::Claim;
 use crate::hardware::memory;
 use crate::inventory::TakenDrive;
-use crate::ledger::{Ledger, PowerCuts};
+use crate::ledger::{Ledger, LedgerSetup};
 
 /// Checks one plan against each bay (one drive or striped volume) that a runner has taken.
 pub(super) struct Preflight<'a> {
@@ -84,18 +85,58 @@ impl<'a> Preflight<'a> {
         mut progress: BayProgress,
         drives: BayDrives<TakenDrive>,
         members: &[Drive],
+        precedent: Precedent,
     ) -> Result<PreparedBay<TakenDrive>, Halt> {
         self.fit_traces(&mut progress)?;
         self.check_writable(&progress.tasks, drives.all())?;
         self.check_steps(&progress, &drives.all()[0], members)?;
 
-        let cuts_power = |task| self.hook_effect(task) == HookEffect::PowerCycle;
-        let power_cuts = if progress.tasks.iter().any(cuts_power) {
-            PowerCuts::Planned
-        } else {
-            PowerCuts::Never
+        let ledger = self.new_ledger(&progress.tasks, drives.all(), members)?;
+        let setup = ledger.setup();
+        let mut ledger_bytes = setup.peak_bytes(&progress.tasks);
+        // Data that this machine could never check must not be written, and then kept for a month.
+        if self.plan.target.is_verifiable && !setup.is_simulated {
+            let last_step = progress.tasks.len() as u32 - 1;
+            ledger_bytes =
+                ledger_bytes.max(setup.bytes_to_check_afterwards(&progress.tasks, last_step));
+        }
+
+        let mut bay = PreparedBay { progress, ledger, earlier: None, ledger_bytes, drives };
+        precedent.apply_to(&mut bay, members)?;
+        if let Some(earlier) = &bay.earlier {
+            bay.ledger_bytes = ledger_bytes.max(earlier.table_bytes());
+        }
+        Ok(bay)
+    }
+
+    fn new_ledger(
+        &self,
+        tasks: &[Task],
+        drives: &[TakenDrive],
+        members: &[Drive],
+    ) -> Result<Ledger, Halt> {
+        let cuts_power = |task: &Task| {
+            task.power_cut().is_some() || self.hook_effect(task) == HookEffect::PowerCycle
         };
-        Ok(PreparedBay { progress, ledger: Ledger::new(power_cuts), drives })
+        let is_ata_or_scsi =
+            |drive: &Drive| matches!(drive.bus.as_deref(), Some("sata" | "sas" | "usb"));
+        let setup = LedgerSetup {
+            sector_bytes: members[0].sector_bytes.into(),
+            is_simulated: drives[0].claim().is_none(),
+            trim_may_leave_garbage: members.iter().any(is_ata_or_scsi),
+            cuts_power: tasks.iter().any(cuts_power),
+            spare_memory_bytes: spare_memory_bytes(),
+        };
+        let nonce = getrandom::u64().map_err(|error| host_failure("make test data", error))?;
+
+        let mut ledger = Ledger::new(setup, nonce, tasks.len());
+        let writer_logs = drives.iter().filter_map(|drive| drive.claim()?.writers());
+        ledger.change_head(|head| {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            head.began_unix_ms = now.as_millis() as u64;
+            head.earlier_data = writer_logs.flat_map(|writers| writers.marks()).collect();
+        });
+        Ok(ledger)
     }
 
     /// Tells each replay what its trace holds. Fails if the drive cannot replay that trace.
@@ -137,12 +178,12 @@ impl<'a> Preflight<'a> {
     ) -> Result<(), Halt> {
         // A step can verify only data that this run wrote, and that no hook with the effect `Uses`
         // has had the chance to overwrite.
-        let mut holds_own_data = false;
+        let mut holds_own_data = self.plan.checks_earlier_run;
         for (step, task) in self.plan.steps.iter().zip(&bay.tasks) {
             let bad_plan =
                 |why: &str| step.cannot_run_on(&bay.drive.name, Halt::new(Outcome::BadPlan, why));
             self.check_programs(task, members).map_err(|why| bad_plan(&why))?;
-            check_verifiable(step, task, first_drive).map_err(|why| bad_plan(&why))?;
+            check_verifiable(task, first_drive).map_err(|why| bad_plan(&why))?;
 
             if task.load().is_some_and(Load::writes) {
                 holds_own_data = true;
@@ -162,7 +203,13 @@ impl<'a> Preflight<'a> {
     /// Checks that the task's hook and meter are configured, and can be run for each of `members`.
     fn check_programs(&self, task: &Task, members: &[Drive]) -> Result<(), String> {
         let mut templates = Vec::new();
+        let mut hook_name = None;
         if let TaskAction::Hook(name) = &task.action {
+            hook_name = Some(name.as_str());
+        } else if let Some(cut) = task.power_cut().filter(|_| !members[0].is_simulated()) {
+            hook_name = Some(self.check_power_hook(cut)?);
+        }
+        if let Some(name) = hook_name {
             let hook = self.config.hook(name)?;
             if members.len() > 1 && hook.score.is_some() {
                 let why =
@@ -190,6 +237,22 @@ impl<'a> Preflight<'a> {
         Ok(())
     }
 
+    /// Returns the name of the hook that makes `cut` on a real drive.
+    fn check_power_hook<'c>(&self, cut: &'c PowerCut) -> Result<&'c str, String> {
+        let Some(name) = &cut.hook else {
+            let why = "only a simulated drive can have its power cut without a hook; name one from \
+                       agent.toml in `power_hook`";
+            return Err(why.to_owned());
+        };
+        if self.config.hook(name)?.effect != HookEffect::PowerCycle {
+            return Err(format!(
+                "its power_hook `{name}` is not declared to cycle the power; if it does, give it \
+                 `effect = \"power-cycle\"` in agent.toml"
+            ));
+        }
+        Ok(name)
+    }
+
     /// Returns what the task's hook does to the drive, or `HookEffect::None` if it has no hook.
     fn hook_effect(&self, task: &Task) -> HookEffect {
         if let TaskAction::Hook(name) = &task.action
@@ -207,19 +270,20 @@ fn is_anonymous_usb_drive(drive: &Drive) -> bool {
 
 /// Checks that the task's writes can be verified, if the plan verifies them. Fitting the plan has
 /// checked all that does not depend on a trace or on the simulator.
-fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), String> {
+fn check_verifiable(task: &Task, drive: &TakenDrive) -> Result<(), String> {
     let Some(load) = task.load() else { return Ok(()) };
     if !task.is_verified() || !task.changes_data() {
         return Ok(());
     }
 
     if task.needs_ledger
-        && let Some(obstacle) = load.obstacle_to_ledger(step)
+        && let Some(obstacle) = load.obstacle_to_ledger()
     {
         return Err(obstacle);
     }
-    if matches!(drive, TakenDrive::Simulated(_)) && !writes_whole_stamp_units(task, load) {
-        return Err("a simulated drive can only verify whole blocks of 4KiB".to_owned());
+    let reads_back = load.options.order.read_back.is_some();
+    if reads_back && drive.claim().is_none() && !writes_whole_stamp_units(task, load) {
+        return Err("a simulated drive can only read back whole blocks of 4KiB".to_owned());
     }
     Ok(())
 }
@@ -237,17 +301,21 @@ fn writes_whole_stamp_units(task: &Task, load: &Load) -> bool {
         && (is_whole(load.range.end) || load.range.end == task.capacity_bytes)
 }
 
-/// Refuses a run whose ledgers would need more than half of the memory that is free.
+/// Returns how much memory the ledgers of a run may take, which is half of what is free.
+fn spare_memory_bytes() -> u64 {
+    memory::free_bytes().map_or(u64::MAX, |free_bytes| free_bytes / 2)
+}
+
+/// Refuses a run whose ledgers would need more memory than the machine can spare.
 pub(crate) fn check_memory(needed_bytes: u64) -> Result<(), Halt> {
-    let Some(free_bytes) = memory::free_bytes() else { return Ok(()) };
-    let spare_bytes = free_bytes / 2;
+    let spare_bytes = spare_memory_bytes();
     if needed_bytes <= spare_bytes {
         return Ok(());
     }
 
     let reason = format!(
-        "verifying these random writes takes {} of memory, at 4 bytes for each block, and this \
-         machine can spare {}; narrow their span, or raise their block_size",
+        "verifying these random writes takes {} of memory, at 4 bytes for each block, or 8 if the \
+         power is cut, and this machine can spare {}; narrow their span, or raise their block_size",
         rough_size(needed_bytes),
         rough_size(spare_bytes)
     );

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Event, Halt, Outcome, RowId, StepResult, StepStatus};
+use ssdrig_model::ledger::LedgerRecord;
 use ssdrig_model::measurement::{Measurement, Sample};
 use ssdrig_model::note::Note;
-use ssdrig_model::plan::Plan;
+use ssdrig_model::plan::{self, Plan};
 use ssdrig_model::steady::SteadyStateTracker;
 use ssdrig_model::task::{Task, TaskAction, replace_refused_erase};
 use ssdrig_model::validity::ValidityChecker;
@@ -21,7 +22,9 @@ use ssdrig_model::validity::ValidityChecker;
 use super::merge::WorkerId;
 use super::rate_search::{RateSearcher, TrialOutcome};
 use super::{Emit, PartContext};
-use crate::engine::{Job, JobEnd, JobResult, OverlapWindow, TraceReplayer, WorkerSeed, Workload};
+use crate::engine::{
+    Job, JobEnd, JobResult, OverlapWindow, PowerCut, TraceReplayer, WorkerSeed, Workload,
+};
 use crate::ledger::Ledger;
 use crate::stop::Stop;
 
@@ -43,8 +46,8 @@ pub(super) struct BayProgress {
     pub tasks: Vec<Task>,
     /// Why the bay has halted, if it has. A halted bay does no more steps.
     pub halt: Option<Halt>,
-    /// Why the run cannot pass although the bay goes on: a pause of the host, such as a suspend or
-    /// Ctrl-Z, made a step's figures invalid.
+    /// Why the run cannot pass although the bay goes on. A pause of the host, such as a suspend or
+    /// Ctrl-Z, may have made a step's figures invalid, or a power cut may not have happened.
     invalidated: Option<Halt>,
     /// The source of the notes that say when a step's figures should not be trusted.
     validity: ValidityChecker,
@@ -53,6 +56,8 @@ pub(super) struct BayProgress {
     current_steps: Vec<u32>,
     /// The current step's search for a rate, if the step has a latency target.
     search: Option<RateSearcher>,
+    /// The current step's own task, while a task that has no row stands in its place.
+    displaced_task: Option<Task>,
     /// When the work before the current step ended, on the drive's clock.
     idle_since_ns: Option<u64>,
     /// When the bay's latest work ended, on the drive's clock.
@@ -72,6 +77,7 @@ impl BayProgress {
             invalidated: None,
             current_steps: Vec::new(),
             search: None,
+            displaced_task: None,
             idle_since_ns: None,
             last_ended_ns: None,
         }
@@ -102,6 +108,61 @@ impl BayProgress {
                 task.notes.push(note.clone());
             }
         }
+    }
+
+    /// Returns the first step, from `step` on, in which the bay has work. If it has none, returns
+    /// `step`.
+    pub fn first_working_step(&self, step: u32) -> u32 {
+        let skipped = self.tasks[step as usize..].iter().position(|task| task.action.runs());
+        step + skipped.unwrap_or(0) as u32
+    }
+
+    /// Adds `note` to the first step, from `step` on, in which the bay has work.
+    pub fn add_note_from(&mut self, step: u32, note: Note) {
+        let step = self.first_working_step(step);
+        self.tasks[step as usize].notes.push(note);
+    }
+
+    /// Readies the bay to go on from the step of these `streams`, after the attempt that made
+    /// `record`. A stream that can go on is left with only what that attempt had not done.
+    pub fn resume_at(&mut self, streams: Range<u32>, record: &LedgerRecord) {
+        self.steady_state.begin_step(streams.start);
+        let gap = record.ended.and_then(|ended| ended.elapsed().ok());
+        let tasks = &mut self.tasks[streams.start as usize..streams.end as usize];
+        // A stream that is measured needs the whole load of the others beside it.
+        let all_can_resume = tasks.iter().all(|task| task.can_resume);
+        for (step, task) in streams.clone().zip(tasks) {
+            let resumption = record.resumption_of(step, &streams).filter(|_| all_can_resume);
+            task.notes.push(Note::resumed(gap, resumption.is_some()));
+            if let Some(resumption) = resumption {
+                task.resume_after(resumption);
+            }
+        }
+    }
+
+    /// Keeps the run from passing, for this `reason`. The bay goes on.
+    pub fn make_inconclusive(&mut self, reason: &str) {
+        self.invalidated.get_or_insert_with(|| Halt::new(Outcome::Unproven, reason));
+    }
+
+    /// Leaves out each step after the current one that would cut the power.
+    pub fn skip_later_power_cuts(&mut self) {
+        let next_step = self.current_steps.last().map_or(0, |step| *step as usize + 1);
+        for streams in self.tasks[next_step..].chunk_by_mut(|_, next| next.runs_with_previous) {
+            if streams.iter().any(|task| task.power_cut().is_some()) {
+                for task in streams {
+                    task.action = TaskAction::Skip;
+                    task.notes = vec![Note::no_power_cut(
+                        "an earlier cut was missed, so this step was left out",
+                    )];
+                }
+            }
+        }
+    }
+
+    /// Returns whether nothing so far keeps the bay from passing.
+    pub fn is_passing(&self) -> bool {
+        self.halt.is_none() && self.invalidated.is_none()
     }
 
     /// Returns whether the bay has anything to do in `step`.
@@ -155,13 +216,37 @@ impl BayProgress {
                     self.emit_result(step, result, emit);
                 }
                 _ => {
-                    emit(Event::StepStarted(self.row_id(step)));
-                    self.current_steps.push(step);
                     self.search = RateSearcher::begin(task);
+                    self.announce_step(step, emit);
                     self.take_next_task_from_search();
                 }
             }
         }
+    }
+
+    /// Makes `step` one of those that the bay is working on.
+    pub fn announce_step(&mut self, step: u32, emit: Emit) {
+        emit(Event::StepStarted(self.row_id(step)));
+        self.current_steps.push(step);
+    }
+
+    /// Makes `task` the current one, in the place of `step`, until
+    /// [`end_unlisted_task`](Self::end_unlisted_task). It has no row, and emits nothing.
+    pub fn begin_unlisted_task(&mut self, step: u32, task: Task) {
+        self.displaced_task = Some(std::mem::replace(&mut self.tasks[step as usize], task));
+        self.current_steps = vec![step];
+    }
+
+    pub fn end_unlisted_task(&mut self) {
+        if let Some((step, task)) = self.current_steps.pop().zip(self.displaced_task.take()) {
+            self.tasks[step as usize] = task;
+        }
+    }
+
+    /// Returns the cut of the power that ends the current step, if one does. Of several streams'
+    /// cuts, that is the earliest.
+    pub fn power_cut(&self) -> Option<&plan::PowerCut> {
+        self.current().filter_map(|(_, task)| task.power_cut()).min_by_key(|cut| cut.after)
     }
 
     /// Returns whether the current task is a trial, which is a short run that helps to find the
@@ -227,6 +312,7 @@ impl BayProgress {
         &self,
         ledger: &'a Ledger,
         window: Option<&'a OverlapWindow>,
+        power_cut: Option<&'a PowerCut>,
         part: &PartContext,
         lane_of: impl Fn(usize) -> usize,
     ) -> Vec<(WorkerId, Job<'a>)> {
@@ -239,8 +325,11 @@ impl BayProgress {
                 let worker = WorkerId { step, index };
                 let lane = lane_of(jobs.len());
                 let workload = self.workload(worker, ledger, part);
-                let tracker = ledger.tracker(task);
-                let job = Job::new(lane, workload, window, tracker, part.config.io_timeout);
+                let tracker = ledger.tracker(step, task, index);
+                let mut job = Job::new(lane, workload, window, tracker, part.config.io_timeout);
+                if let Some(cut) = power_cut {
+                    job.end_with_power_cut(cut);
+                }
                 jobs.push((worker, job));
             }
         }
@@ -268,7 +357,7 @@ impl BayProgress {
     }
 
     pub fn emit_sample(&self, step: u32, sample: Sample, emit: Emit) {
-        if !self.is_in_trial() {
+        if !self.is_in_trial() && self.displaced_task.is_none() {
             emit(Event::Sampled(self.row_id(step), sample));
         }
     }

@@ -72,6 +72,13 @@ impl<M> BayDrives<M> {
         }
     }
 
+    pub fn all_mut(&mut self) -> &mut [M] {
+        match self {
+            Self::Single(drive) => std::slice::from_mut(drive),
+            Self::Striped(volume) => &mut volume.members,
+        }
+    }
+
     /// Returns the drives that work in the current step.
     pub fn working(&self) -> &[M] {
         match self {

@@ -18,6 +18,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use ssdrig_model::event::Entry;
 use ssdrig_model::header::Header;
@@ -125,6 +126,16 @@ pub struct Spool {
 impl Spool {
     /// Creates the spool `name` in `folder`, with `header` already durable.
     pub fn create(folder: &Path, name: &str, header: &Header) -> io::Result<Self> {
+        Self::create_with(folder, name, header, &[])
+    }
+
+    /// Does the same as [`create`](Self::create), for a spool that begins with these `entries`.
+    pub(crate) fn create_with(
+        folder: &Path,
+        name: &str,
+        header: &Header,
+        entries: &[Entry],
+    ) -> io::Result<Self> {
         check_free_space(folder)?;
         let path = folder.join(format!("{name}.{EXTENSION}"));
         if path.exists() {
@@ -132,9 +143,12 @@ impl Spool {
             return Err(io::Error::other(reason));
         }
 
-        let bytes = encode_empty_spool(header);
+        let mut bytes = encode_empty_spool(header);
+        for entry in entries {
+            frames::push(&mut bytes, &v1::Entry::from(entry));
+        }
         let file = files::write_atomically(&path, &bytes)?;
-        Self::from_locked_file(&path, file, header, bytes.len() as u64, 0)
+        Self::from_locked_file(&path, file, header, bytes.len() as u64, entries.len() as u64)
     }
 
     /// Takes over `file`, whose first `durable_bytes` hold the header and `event_count` whole
@@ -180,6 +194,12 @@ impl Spool {
             self.receipt.update(self.durable_bytes, self.event_count);
         }
         Ok(self.event_count)
+    }
+
+    /// Sets the spool's time of modification, to show that its writer is still alive.
+    pub(crate) fn touch(&self) {
+        // A failure can only make a later attempt suspect that another program wrote to its drive.
+        let _ = self.file.set_modified(SystemTime::now());
     }
 
     /// Returns all the spool's events, including any that could not be made durable. The iterator

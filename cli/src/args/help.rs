@@ -13,7 +13,9 @@ pub struct HelpGroup {
 pub const GROUPS: [HelpGroup; 8] = [
     HelpGroup {
         heading: "Run a test",
-        commands: &["bench", "run", "check", "submit", "watch", "cancel", "rerun"],
+        commands: &[
+            "bench", "run", "check", "submit", "watch", "cancel", "rerun", "resume", "verify",
+        ],
     },
     HelpGroup {
         heading: "Read results",

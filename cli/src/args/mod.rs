@@ -77,7 +77,7 @@ pub enum Command {
         /// The name of a drive that is enrolled on this machine.
         name: String,
     },
-    /// End a drive's quarantine, so that plans can run on it again.
+    /// End a drive's quarantine or hold, so that plans can run on it again.
     #[command(after_help = "Example: ssdrig release rig1/bay1")]
     Release(DriveNameArgs),
     /// Change the labels by which plans and --on select a drive.
@@ -110,6 +110,12 @@ pub enum Command {
     /// Queue a run again, with the same plan, seed, drives and tags.
     #[command(after_help = "Example: ssdrig rerun 12 --wait")]
     Rerun(RerunArgs),
+    /// Go on with a run that was interrupted.
+    #[command(after_help = "Example: ssdrig resume 12")]
+    Resume(ResumeArgs),
+    /// Check the data that an earlier run left on its drives.
+    #[command(after_help = "Example: ssdrig verify 12 --wait")]
+    Verify(VerifyArgs),
     /// Print a run's results.
     #[command(after_help = "Example: ssdrig report 12 --out run-12.html")]
     Report(ReportArgs),

@@ -81,6 +81,31 @@ pub struct RerunArgs {
 }
 
 #[derive(Debug, Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    pub interrupted: RunIdArgs,
+    /// Follow the run until it ends, and exit with its status. A local run always does.
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct VerifyArgs {
+    #[command(flatten)]
+    pub earlier: RunIdArgs,
+    /// Check only this drive, which is HOST/DRIVE in a lab. Drives that have new identities, such as
+    /// copied files, must all be named, in the run's order.
+    #[arg(long = "drive", value_name = "DRIVE")]
+    pub drives: Vec<String>,
+    /// Change the step that reads, as in verify.queue_depth=4.
+    #[arg(long = "set", value_name = "verify.KEY=VALUE")]
+    pub sets: Vec<String>,
+    /// Follow the new run until it ends, and exit with its status. A local run always does.
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(Debug, Args)]
 pub struct ReportArgs {
     #[command(flatten)]
     pub id: RunIdArgs,

@@ -31,6 +31,20 @@ impl Client {
         self.read_to_end(basic_request(id), Timelines::Discard, &mut |_| {}).await
     }
 
+    /// Reads a run with its ledgers, which say what each of its drives should hold. Also returns all
+    /// of its events but the samples.
+    pub async fn read_run_with_ledgers(&self, id: RunId) -> Result<(Run, Vec<Entry>), Failure> {
+        let request = v1::ReadRunRequest { ledgers: true, ..basic_request(id) };
+        let mut entries = Vec::new();
+        let mut keep_entry = |update: RunUpdate| {
+            if let RunUpdate::Entry(_, entry) = update {
+                entries.push(entry.clone());
+            }
+        };
+        let run = self.read_to_end(request, Timelines::Discard, &mut keep_entry).await?;
+        Ok((run, entries))
+    }
+
     /// Reads a run as it is now, with all that a report in `format` needs.
     pub async fn read_run_for_report(
         &self,

@@ -48,7 +48,14 @@ pub async fn bench(args: BenchArgs, output: Output) -> Result<Exit, Failure> {
         stderr::warn(format_args!("{path} is in RAM, so this measures memory and not a drive"));
     }
 
-    let request = RunRequest { source, plan, seed: args.seed, annotations, drive_count: 1 };
+    let request = RunRequest {
+        source,
+        plan,
+        seed: args.seed,
+        annotations,
+        drive_count: 1,
+        verified_run: None,
+    };
     local::execute(prepared, request, &home, output).await
 }
 

@@ -2,7 +2,7 @@
 //! lab. `health` uses this module for a drive on another host.
 
 use serde_json::{Value, json};
-use ssdrig_agent::guard::{Enrolments, Origin};
+use ssdrig_agent::guard::{Enrolments, Origin, Released};
 use ssdrig_model::annotations::{collect_pairs, join_pairs};
 use ssdrig_model::health::Health;
 use ssdrig_model::labels::LabelChange;
@@ -111,19 +111,31 @@ pub async fn release(args: DriveNameArgs, output: Output) -> Result<Exit, Failur
     let DriveNameArgs { name, lab } = args;
     let route = Route::find(&name, &lab).await?;
     let mut json = route.to_json();
-    let quarantine_reason = match route {
+    let released = match route {
         Route::Local(enrolments, name) => enrolments.release(&name, Origin::Local)?,
         Route::Lab(connection, DriveAddress { host, drive }) => {
             let request = v1::ReleaseDriveRequest { host, drive };
             let response = connection.lab().release_drive(request).await?;
-            response.into_inner().was_quarantined
+            let v1::ReleaseDriveResponse { was_quarantined, was_holding } = response.into_inner();
+            was_quarantined.map(|reason| Released { reason, was_holding })
         }
     };
 
-    let text = match &quarantine_reason {
-        Some(reason) => format!("Released {name}. It was quarantined: {}.\n", printable(reason)),
+    let text = match &released {
+        Some(released) => format!("Released {name}. {}\n", describe_release(released)),
         None => format!("{name} is not quarantined.\n"),
     };
-    json["was_quarantined"] = json!(quarantine_reason);
+    json["was_holding"] = json!(released.as_ref().is_some_and(|released| released.was_holding));
+    json["was_quarantined"] = json!(released.map(|released| released.reason));
     output.print(text, json)
+}
+
+/// Says, in a sentence, what had kept runs off a drive.
+fn describe_release(released: &Released) -> String {
+    let reason = printable(&released.reason);
+    if released.was_holding {
+        format!("Any run may now overwrite it, although {reason}.")
+    } else {
+        format!("It was quarantined: {reason}.")
+    }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use serde_json::json;
-use ssdrig_agent::guard::{Candidate, Enrolment, Enrolments};
+use ssdrig_agent::guard::{Candidate, Enrolment, Enrolments, Released};
 use ssdrig_model::annotations::join_pairs;
 use ssdrig_model::labels::Labels;
 use ssdrig_model::text::printable;
@@ -169,10 +169,11 @@ fn printable_path(path: &Path) -> String {
 }
 
 pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {
-    let quarantine_reason = Enrolments::in_home(&inputs::home()?).remove(name)?;
+    let released = Enrolments::in_home(&inputs::home()?).remove(name)?;
     let mut text = format!("ssdrig may no longer use {name}, and any run on it stops.");
-    if let Some(reason) = quarantine_reason {
-        text += &format!(" It was quarantined: {}.", printable(&reason));
+    if let Some(Released { reason, was_holding }) = released {
+        let state = if was_holding { "held" } else { "quarantined" };
+        text += &format!(" It was {state}: {}.", printable(&reason));
     }
     output.print(text + "\n", json!({"drive": name}))
 }

@@ -21,6 +21,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::{Plan, PlanSource};
 use ssdrig_model::run::Run;
+use ssdrig_model::verified_run::VerifiedRun;
 use ssdrig_report::preview;
 
 use crate::args::{CheckArgs, RunArgs};
@@ -39,6 +40,8 @@ pub(super) struct RunRequest {
     pub drive_count: u32,
     pub seed: Option<u64>,
     pub annotations: Annotations,
+    /// The earlier run whose data this one checks, if it does.
+    pub verified_run: Option<Box<VerifiedRun>>,
 }
 
 pub fn check(args: CheckArgs, output: Output) -> Result<Exit, Failure> {
@@ -67,7 +70,7 @@ pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
     let plan = ssdrig_plan_compiler::compile_for(&source, drive_count)?;
     let library = TraceLibrary::in_home(&home);
     let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
-    let request = RunRequest { source, plan, drive_count, seed, annotations };
+    let request = RunRequest { source, plan, drive_count, seed, annotations, verified_run: None };
     execute(prepared, request, &home, output).await
 }
 
@@ -78,32 +81,46 @@ pub(super) async fn execute(
     home: &Path,
     output: Output,
 ) -> Result<Exit, Failure> {
-    let RunRequest { source, plan, drive_count, seed, annotations } = request;
+    let RunRequest { source, plan, drive_count, seed, annotations, verified_run } = request;
     let baseline_figures = baseline_figures(home, &plan).await?;
-    let cannot_keep_results =
-        |error| Failure::rig(format!("cannot keep results in {}: {error}", home.display()));
-    let id = allocate_run_id(home).map_err(cannot_keep_results)?;
+    let id = allocate_run_id(home).map_err(|error| cannot_keep_results(home, error))?;
     let key = random_run_key()?;
     let span = tracing::info_span!("run", run = id.0, plan = plan.name);
     let mut header = Header::new(id, key, SystemTime::now(), source, &plan, drive_count);
     header.trace_parent = ssdrig_telemetry::trace_parent(&span);
     header.baseline_figures = baseline_figures;
     header.annotations = annotations;
+    header.verified_run = verified_run;
     if let Some(seed) = seed {
         header.seed = seed;
     }
+    carry_out(prepared, Run::new(header), home, output).await
+}
 
-    if prepared.has_waiting_parts(plan.target.isolate) {
+/// Carries out the next attempt at `run`, and then stores the run and prints its report.
+pub(super) async fn carry_out(
+    prepared: LocalRun<'_>,
+    run: Run,
+    home: &Path,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let header = run.header.clone();
+    if prepared.has_waiting_parts(header.target.isolate) {
         stderr::line(
             "The plan isolates some of these drives from each other, so they will take turns.",
         );
     }
-    let (to_display, display_thread) = spawn_progress_display(header.clone());
+    let (to_display, display_thread) = spawn_progress_display(run);
     let stop = stop_on_interrupt();
     let show_entry = move |entry| drop(to_display.send(entry));
-    let finished =
-        prepared.execute(header, home, &stop, show_entry).map_err(cannot_keep_results)?;
+    let finished = prepared
+        .execute(header, home, &stop, show_entry)
+        .map_err(|error| cannot_keep_results(home, error))?;
     store_and_print(home, finished, display_thread, output).await
+}
+
+fn cannot_keep_results(home: &Path, error: io::Error) -> Failure {
+    Failure::rig(format!("cannot keep results in {}: {error}", home.display()))
 }
 
 /// Stores a run that has ended, and prints its report even if it could not be stored.
@@ -180,10 +197,9 @@ pub(super) fn random_run_key() -> Result<RunKey, Failure> {
 
 /// Starts a thread that shows each entry that it is sent. When the sender is dropped, the thread
 /// returns the whole run. The display has its own thread so that a stalled terminal delays no I/O.
-fn spawn_progress_display(header: Header) -> (Sender<Entry>, JoinHandle<Run>) {
+fn spawn_progress_display(mut run: Run) -> (Sender<Entry>, JoinHandle<Run>) {
     let (sender, entries) = mpsc::channel();
     let thread = std::thread::spawn(move || {
-        let mut run = Run::new(header);
         let mut histogram_spill = HistogramSpill::default();
         let mut display = ProgressDisplay::new();
         // A local run has no coordinator to export its drives' metrics, so this thread does that.

@@ -10,6 +10,7 @@ mod demo;
 mod drive;
 mod enroll;
 mod fio_results;
+mod going_on;
 mod hardware;
 mod hosts;
 mod import;
@@ -47,6 +48,8 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Watch(args) => watch::watch(args, output).await,
         Command::Cancel(args) => queue::cancel(args, output).await,
         Command::Rerun(args) => queue::rerun(args, output).await,
+        Command::Resume(args) => going_on::resume(args, output).await,
+        Command::Verify(args) => going_on::verify(args, output).await,
         Command::Campaign(args) => campaign::campaign(args, output).await,
         Command::Baseline(args) => baseline::baseline(args, output).await,
         Command::Drain(args) => hosts::drain(args, output).await,

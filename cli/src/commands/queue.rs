@@ -91,11 +91,7 @@ pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failur
     } else {
         format!("Run {run} is queued.")
     };
-    if args.wait {
-        follow_queued_run(RunId(run), &confirmation, &args.lab, output).await
-    } else {
-        print_queued_run(RunId(run), &confirmation, output)
-    }
+    confirm_queued_run(RunId(run), &confirmation, args.wait, &args.lab, output).await
 }
 
 /// Everything that `submit` sends to the coordinator.
@@ -156,24 +152,22 @@ pub async fn rerun(args: RerunArgs, output: Output) -> Result<Exit, Failure> {
 
     let id = RunId(response.run);
     let confirmation = format!("Run {id} is queued, to repeat run {original_id}.");
-    if args.wait {
-        follow_queued_run(id, &confirmation, &lab, output).await
-    } else {
-        print_queued_run(id, &confirmation, output)
-    }
+    confirm_queued_run(id, &confirmation, args.wait, &lab, output).await
 }
 
-fn print_queued_run(id: RunId, confirmation: &str, output: Output) -> Result<Exit, Failure> {
-    let text = format!("{confirmation} Follow it with: ssdrig watch {id}\n");
-    output.print(text, json!({"run": id.to_string()}))
-}
-
-async fn follow_queued_run(
+/// Tells the user that a run is queued. With `wait`, this also follows the run to its end.
+pub(super) async fn confirm_queued_run(
     id: RunId,
     confirmation: &str,
+    wait: bool,
     lab: &LabArgs,
     output: Output,
 ) -> Result<Exit, Failure> {
+    if !wait {
+        let text = format!("{confirmation} Follow it with: ssdrig watch {id}\n");
+        return output.print(text, json!({"run": id.to_string()}));
+    }
+
     // The user may press Ctrl-C as soon as the confirmation shows, so signals are caught first.
     let interrupts = Interrupts::catch();
     let home = inputs::home()?;

@@ -40,7 +40,7 @@ pub(super) fn drive_state(host: &HostStatus, drive: &Drive) -> Badge {
 pub(super) fn drive_outage(kind: OutageKind) -> Badge {
     let tone = match kind {
         // A local run is using the drive, so nothing is wrong with it.
-        OutageKind::Held => Tone::Active,
+        OutageKind::Held | OutageKind::Holding(_) => Tone::Active,
         OutageKind::Missing | OutageKind::Quarantined => Tone::Bad,
         OutageKind::Unready => Tone::Unsure,
     };

@@ -31,6 +31,8 @@ pub enum FleetWrite {
     HostRemoved(String),
     /// Adds a run that has just been submitted.
     RunOpened(Box<Header>),
+    /// Opens a run that had ended, and replaces its header.
+    RunReopened(Box<Header>),
     /// Replaces the header of an open run whose tags or note have changed.
     RunAnnotated(Box<Header>),
     /// Appends entries to a run. An entry is an event, with the index of the part that it is from.

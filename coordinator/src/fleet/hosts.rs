@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::ids::RunId;
+use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::Complaint;
 
@@ -31,6 +31,9 @@ pub struct Host {
     pub drained: bool,
     /// The user who holds each reservation, by the name of the reserved drive.
     pub reservations: BTreeMap<String, String>,
+    /// The key of the verifiable run that holds each drive, by the drive's identity. A drive stays
+    /// here when it leaves the host.
+    pub holds: BTreeMap<String, RunKey>,
 }
 
 /// Why an operator's request about a host was not carried out.
@@ -149,7 +152,9 @@ impl Fleet {
             self.record(id, endings, now);
         }
 
-        self.hosts.remove(name);
+        if let Some(host) = self.hosts.remove(name) {
+            self.holds.remove(&host);
+        }
         self.matches.update_host(name, &[]);
         self.effects.writes.push(FleetWrite::HostRemoved(name.to_owned()));
         self.needs_scheduling = true;
@@ -182,6 +187,10 @@ impl Fleet {
         }
 
         if self.hosts.get(&host.name).map(Arc::as_ref) != Some(&host) {
+            if let Some(old) = self.hosts.get(&host.name) {
+                self.holds.remove(old);
+            }
+            self.holds.add(&host);
             self.matches.update_host(&host.name, &host.drives);
             self.leases.mark_changed(&host.name);
             self.effects.writes.push(FleetWrite::Host(host.clone()));

@@ -14,8 +14,8 @@
 //! 2. Give it any number of inputs:
 //!    - from agents: [`connect`](Fleet::connect), [`receive`](Fleet::receive) and
 //!      [`disconnect`](Fleet::disconnect);
-//!    - from users and campaigns: [`submit`](Fleet::submit), [`cancel`](Fleet::cancel) and
-//!      [`expire_queued_parts`](Fleet::expire_queued_parts);
+//!    - from users and campaigns: [`submit`](Fleet::submit), [`cancel`](Fleet::cancel),
+//!      [`resume`](Fleet::resume) and [`expire_queued_parts`](Fleet::expire_queued_parts);
 //!    - from operators: [`set_drained`](Fleet::set_drained), [`reserve`](Fleet::reserve) and
 //!      [`abandon`](Fleet::abandon);
 //!    - from the rest of the coordinator: [`set_scheduling_pause`](Fleet::set_scheduling_pause)
@@ -38,6 +38,7 @@
 //! |---|---|
 //! | `effects.rs` | what `poll` returns |
 //! | `hosts.rs` | hosts, and what operators do to them |
+//! | `holds.rs` | drives that hold a verifiable run's data, wherever they are moved |
 //! | `sessions.rs` | agents' connections and messages |
 //! | `runs.rs` | submitting, stopping and ending runs |
 //! | `open_run.rs` | whether one run must stop, retry, or pass a barrier |
@@ -49,6 +50,7 @@
 //! | `invariants.rs` | the check of the invariants that [`Fleet`] lists |
 
 mod effects;
+mod holds;
 mod hosts;
 mod invariants;
 mod leases;
@@ -71,6 +73,7 @@ use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::run::Run;
 
 pub use self::effects::{FleetEffects, FleetWrite, SessionEffect};
+use self::holds::HoldIndex;
 pub use self::hosts::{Host, HostError};
 use self::leases::LeaseIndex;
 pub use self::open_run::OpenRun;
@@ -140,6 +143,7 @@ pub struct Fleet {
     deadlines: BTreeMap<RunId, SystemTime>,
     leases: LeaseIndex,
     matches: MatchIndex,
+    holds: HoldIndex,
 
     /// Why each run that has a queued part is waiting, as the scheduler last found.
     wait_reasons: HashMap<RunId, WaitReason>,
@@ -156,6 +160,7 @@ impl Fleet {
     pub fn restore(hosts: Vec<Host>, runs: Vec<OpenRun>) -> Self {
         let mut fleet = Self::default();
         for host in hosts {
+            fleet.holds.add(&host);
             fleet.hosts.insert(host.name.clone(), Arc::new(host));
         }
 

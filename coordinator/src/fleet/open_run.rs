@@ -3,11 +3,13 @@
 //! A part is one agent's share of a run. A barrier is the wait before a step, which makes drives
 //! that run together start the step at the same moment.
 
+use std::ops::Range;
 use std::time::SystemTime;
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::PartId;
+use ssdrig_model::plan::OnInterrupt;
 use ssdrig_model::run::{Part, Run};
 use ssdrig_model::session::{Assignment, ToAgent};
 
@@ -72,27 +74,32 @@ impl OpenRun {
     /// left. Returns the entries that record the retry.
     ///
     /// Drives that run together form a group. A group that spans hosts is retried whole, once all
-    /// of its parts have ended. The new attempt starts at the beginning of the chain (the steps
-    /// from one erase of the drive to the next) that the slowest part was in, because each step
-    /// depends on the state that the earlier ones left.
+    /// of its parts have ended. The plan's `on_interrupt` decides where the new attempt starts.
     fn retry_if_interrupted(&mut self, index: u32, now: SystemTime) -> Vec<Entry> {
         let header = &self.run.header;
-        let group = if header.spans_hosts() { 0..header.part_count() } else { index..index + 1 };
+        let group = self.run.group_of(index);
         let parts = &self.run.parts[group.start as usize..group.end as usize];
 
         let should_retry = worst_outcome(parts) == Some(Outcome::Interrupted)
             && parts[0].attempt() <= header.target.retries
+            && header.target.on_interrupt != OnInterrupt::Stop
             && !self.cancelled
             && !self.is_overdue(now);
         if !should_retry {
             return Vec::new();
         }
 
-        let slowest_step = parts.iter().map(|part| part.last_started_step).min().unwrap_or(0);
-        let first_step = header.outline.chain_start(slowest_step);
+        let resumes = header.target.on_interrupt == OnInterrupt::Resume;
+        self.begin_next_attempt(group, resumes)
+    }
+
+    /// Queues each part of a `group` again, and returns the entries that record that. With
+    /// `resumes`, the parts go on from where they stopped, if they can.
+    pub(super) fn begin_next_attempt(&mut self, group: Range<u32>, resumes: bool) -> Vec<Entry> {
+        let event = self.run.next_attempt(group.clone(), resumes);
         let mut entries = Vec::new();
         for part in group {
-            let entry = Entry { part, event: Event::Retried(first_step) };
+            let entry = Entry { part, event: event.clone() };
             self.run.apply_for_outcome(&entry);
             // Each attempt numbers its events from 0.
             self.stored_events[part as usize] = 0;
@@ -152,7 +159,7 @@ impl OpenRun {
         ToAgent::Assign(Box::new(Assignment {
             header,
             part: self.run.part_id(index),
-            first_step: part.first_step(),
+            start: self.run.attempt_start(index),
             drives: part.drives.clone(),
         }))
     }

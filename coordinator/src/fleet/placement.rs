@@ -19,6 +19,7 @@ use ssdrig_model::run::{Part, Run};
 use ssdrig_model::selector::Selector;
 
 use super::Fleet;
+use super::holds::explain_moved_hold;
 use super::invariants::conflicts;
 use super::obstacle::{DriveUse, HostAvailability, Obstacle, UseKind, worst_obstacle};
 use super::open_run::queued_parts;
@@ -36,7 +37,9 @@ impl Fleet {
 
         // The sort is stable, so runs of equal priority stay in the order of their ids.
         let mut queue: Vec<_> = self.maybe_queued.iter().map(|id| &self.runs[id].run).collect();
-        queue.sort_by_key(|run| Reverse(run.header.queue_options.priority));
+        queue.sort_by_key(|run| {
+            Reverse((needs_its_drives_untouched(run), run.header.queue_options.priority))
+        });
 
         let unplaced = queue.iter().filter(|run| !run.parts.iter().all(is_placed));
         self.matches.set_selectors(unplaced.map(|run| &run.header.target.select), &self.hosts);
@@ -86,6 +89,17 @@ impl Fleet {
     }
 }
 
+/// Returns whether a queued part of `run` is to go on with, or check, what an earlier attempt left
+/// on its drives. Such a run goes first, because any other would overwrite that.
+fn needs_its_drives_untouched(run: &Run) -> bool {
+    !run.ledgers.is_empty()
+        && queued_parts(run).any(|index| {
+            let mut ledgers = run.ledgers.range(run.header.bays_of(index));
+            run.parts[index as usize].is_resumed()
+                || ledgers.any(|(_, ledger)| ledger.has_data_to_check())
+        })
+}
+
 fn is_placed(part: &Part) -> bool {
     !part.drives.is_empty()
 }
@@ -96,7 +110,7 @@ enum Decision {
     Start { index: u32, drives: Vec<Drive> },
     /// The part can never start, because its drives or the rest of its group are gone.
     GiveUp { index: u32 },
-    /// The part must not start, because a drive that it needs has become read-only.
+    /// The part must not start, because a drive that it needs has become read-only, or is held.
     Refuse { index: u32, reason: String },
     /// At least one of the run's parts stays in the queue.
     Wait(WaitReason),
@@ -333,7 +347,9 @@ impl<'a> SchedulingPass<'a> {
         for &position in positions {
             let drive = &availability.host.drives[position];
             if !used.contains(&(&drive.host, &drive.name)) {
-                ranked.push((DriveRank::new(run, drive, availability.obstacle(run, drive)), drive));
+                let mut rank = DriveRank::new(run, drive, availability.obstacle(run, drive));
+                rank.is_out_of_service |= self.fleet.other_host_that_holds(drive, run).is_some();
+                ranked.push((rank, drive));
             }
         }
         ranked.sort_by_key(|(rank, _)| *rank);
@@ -344,10 +360,9 @@ impl<'a> SchedulingPass<'a> {
     /// obstacle. They are all refused if one of their drives does not permit the plan.
     fn try_start(&mut self, run: &'a Run, candidates: Vec<Candidate<'a>>) -> Option<Obstacle<'a>> {
         let drives = candidates.iter().flat_map(|candidate| &candidate.drives);
-        if let Some(drive) = drives.clone().find(|drive| !run.header.target.is_permitted_on(drive))
-        {
+        if let Some(reason) = drives.clone().find_map(|drive| self.refusal(run, drive)) {
             for Candidate { index, .. } in &candidates {
-                let reason = explain_read_only(drive);
+                let reason = reason.clone();
                 self.decisions.push((run.header.id, Decision::Refuse { index: *index, reason }));
             }
             return None;
@@ -370,6 +385,15 @@ impl<'a> SchedulingPass<'a> {
             self.decisions.push((run.header.id, Decision::Start { index, drives }));
         }
         None
+    }
+
+    /// Returns why `run` must not use `drive`, if that is known without asking the drive's agent.
+    fn refusal(&self, run: &Run, drive: &Drive) -> Option<String> {
+        if !run.header.target.is_permitted_on(drive) {
+            return Some(explain_read_only(drive));
+        }
+        let holding_host = self.fleet.other_host_that_holds(drive, run)?;
+        Some(explain_moved_hold(drive, holding_host))
     }
 
     /// Keeps the rest of the queue off the drives of these `candidates`.

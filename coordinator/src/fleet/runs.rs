@@ -41,6 +41,25 @@ impl Fleet {
         self.record(id, placements, now);
     }
 
+    /// Opens a run that has ended, and queues these `parts` of it to go on from where they stopped.
+    /// The run no longer has a deadline.
+    pub fn resume(&mut self, mut open: OpenRun, parts: &[u32]) {
+        let id = open.run.header.id;
+        open.run.header.queue_options.deadline = None;
+        let mut entries = Vec::new();
+        for &index in parts {
+            // The parts of a group are all queued with its first.
+            if !open.run.parts[index as usize].is_queued() {
+                entries.extend(open.begin_next_attempt(open.run.group_of(index), true));
+            }
+        }
+
+        self.effects.writes.push(FleetWrite::RunReopened(Box::new(open.run.header.clone())));
+        self.effects.writes.push(FleetWrite::Entries(id, entries));
+        self.stale_summaries.insert(id);
+        self.add_run(open);
+    }
+
     /// Adds a new or restored run to the fleet and to its indexes.
     pub(super) fn add_run(&mut self, open: OpenRun) {
         assert_eq!(
@@ -184,6 +203,7 @@ impl Fleet {
 
         self.ids_by_key.remove(&run.header.key);
         self.deadlines.remove(&id);
+        self.end_verified_holds(&run);
         self.effects.ended_runs.insert(id, run);
     }
 }

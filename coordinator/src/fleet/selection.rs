@@ -190,7 +190,7 @@ impl Fleet {
         message
     }
 
-    fn all_drives(&self) -> impl Iterator<Item = &Drive> {
+    pub fn all_drives(&self) -> impl Iterator<Item = &Drive> {
         self.hosts.values().flat_map(|host| &host.drives)
     }
 

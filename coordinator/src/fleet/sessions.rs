@@ -60,7 +60,9 @@ impl Fleet {
             assert_ne!(replaced, session, "a session's id was used twice");
             self.effects.actions.push((replaced, SessionEffect::Fence));
         }
-        self.update_host(Host { name: name.clone(), agent_id, version, drives, ..known });
+        self.update_host(
+            Host { name: name.clone(), agent_id, version, drives, ..known }.with_reported_holds(),
+        );
         self.reconcile(&name, parts, now);
         Ok(())
     }
@@ -172,7 +174,9 @@ impl Fleet {
             FromAgent::Hello(_) | FromAgent::Backlog(_) => {}
             FromAgent::Inventory(mut drives) => {
                 drives.truncate(MAX_DRIVES_PER_HOST);
-                self.update_host(Host { drives, ..Host::clone(&self.hosts[host]) });
+                self.update_host(
+                    Host { drives, ..Host::clone(&self.hosts[host]) }.with_reported_holds(),
+                );
             }
             FromAgent::Events { part, first, entries } => {
                 let response = self.receive_events(host, part, first, entries, now);
@@ -295,11 +299,12 @@ fn agent_may_send(run: &Run, part: PartId, entry: &Entry) -> bool {
             row_id.attempt == part.attempt
         }
         // Only the coordinator starts a part, or retries it.
-        Event::Started(_) | Event::Retried(_) => false,
+        Event::Started(_) | Event::Retried(_) | Event::Resumed(_) => false,
         Event::ReachedBarrier(_)
         | Event::ReachedBarrierSteady(_)
         | Event::PassedBarrier(..)
         | Event::HealthRead(_)
+        | Event::LedgerUpdated(_)
         | Event::Ended(_) => true,
     }
 }

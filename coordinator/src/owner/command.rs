@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use crate::Error;
 use crate::campaign::{CampaignDefinition, NightResults, PendingNight};
-use crate::fleet::{Fleet, SessionId, Submission};
+use crate::fleet::{Fleet, OpenRun, SessionId, Submission};
 
 /// The channel on which the owner sends a command's result, once the command's effects are durable.
 pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
@@ -58,6 +58,9 @@ pub enum Command {
 
     /// Queues a run.
     Submit { submission: Box<Submission>, reply: Reply<Submitted> },
+    /// Queues these `parts` of an ended run again. `open` was read from the store when the run's
+    /// last page of events was `last_page`.
+    Resume { who: String, open: Box<OpenRun>, parts: Vec<u32>, last_page: u64, reply: Reply<()> },
     /// Cancels a run. The reply says whether the run was still queued or running.
     Cancel { who: String, id: RunId, reply: Reply<bool> },
     /// Changes the tags and the note of a run that is queued or running. The reply has them as they
@@ -70,6 +73,8 @@ pub enum Command {
     Abandon { who: String, host: String, reply: Reply<Vec<RunId>> },
     /// Reserves a drive for `who`, or ends the drive's reservation.
     Reserve { who: String, host: String, drive: String, reserved: bool, reply: Reply<()> },
+    /// Ends the holds that verifiable runs have on a drive. The reply names a host that had one.
+    EndHolds { host: String, drive: String, reply: Reply<Option<String>> },
 
     /// Carries a command about campaigns.
     Campaign(CampaignCommand),

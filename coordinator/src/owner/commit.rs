@@ -86,6 +86,7 @@ impl OwnerState {
             }
             FleetWrite::HostRemoved(name) => self.live_stats.remove_host(name),
             FleetWrite::PartProgress { .. }
+            | FleetWrite::RunReopened(_)
             | FleetWrite::RunAnnotated(_)
             | FleetWrite::RunCancelled(_)
             | FleetWrite::Summary(_) => {}

@@ -16,7 +16,7 @@ use super::counters::OwnerCounters;
 use super::{AgentSender, CampaignCommand, Command, CommitGroup, Reply, SampleWriter, Submitted};
 use crate::Error;
 use crate::campaign::{Campaigns, PendingNight};
-use crate::fleet::{Fleet, SessionId, Submission};
+use crate::fleet::{Fleet, OpenRun, SessionId, Submission};
 use crate::live_stats::LiveStats;
 use crate::store::Store;
 
@@ -107,6 +107,11 @@ impl OwnerState {
                 let submitted = self.submit(*submission, now);
                 self.reply_after_commit(reply, submitted);
             }
+            Command::Resume { who, open, parts, last_page, reply } => {
+                let what = format!("resumed run {}", open.run.header.id);
+                let resumed = self.resume(*open, &parts, last_page);
+                self.audit_and_reply(&who, what, now, reply, resumed);
+            }
             Command::Cancel { who, id, reply } => {
                 let was_open = self.fleet.cancel(id, now);
                 if was_open {
@@ -132,6 +137,10 @@ impl OwnerState {
                 let owner = if reserved { Some(who.as_str()) } else { None };
                 let result = self.fleet.reserve(&host, &drive, owner).map_err(Error::from);
                 self.audit_and_reply(&who, format!("{verb} {host}/{drive}"), now, reply, result);
+            }
+            Command::EndHolds { host, drive, reply } => {
+                let holding_host = self.fleet.end_holds_on(&host, &drive);
+                self.reply_after_commit(reply, Ok(holding_host));
             }
 
             Command::Campaign(command) => self.handle_campaign_command(command, now),
@@ -282,6 +291,20 @@ impl OwnerState {
         let id = header.id;
         self.fleet.submit(header, selection, now);
         Ok(Submitted::Queued(id))
+    }
+
+    fn resume(&mut self, open: OpenRun, parts: &[u32], last_page: u64) -> Result<(), Error> {
+        let id = open.run.header.id;
+        if self.fleet.is_open(id)
+            || !self.store.has_ended(id)?
+            || self.store.last_event_page(id)? != last_page
+        {
+            return Err(Error::Invalid(format!(
+                "run {id} has just been resumed by another request"
+            )));
+        }
+        self.fleet.resume(open, parts);
+        Ok(())
     }
 
     /// Gives a submission its run id, its submission time and its OpenTelemetry trace, if the disk

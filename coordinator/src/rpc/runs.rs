@@ -15,8 +15,9 @@ use ssdrig_proto::v1::{
     ImportRunResponse, ListBaselinesRequest, ListBaselinesResponse, ListReferencesRequest,
     ListReferencesResponse, ListRunsRequest, ListRunsResponse, PinBaselineRequest,
     PinBaselineResponse, PutTraceRequest, PutTraceResponse, ReadRunRequest, ReadRunResponse,
-    RerunRunRequest, RerunRunResponse, SelectorTerm, SubmitRunRequest, SubmitRunResponse,
-    TagRunRequest, TagRunResponse,
+    RerunRunRequest, RerunRunResponse, ResumeRunRequest, ResumeRunResponse, SelectorTerm,
+    SubmitRunRequest, SubmitRunResponse, TagRunRequest, TagRunResponse, VerifyRunRequest,
+    VerifyRunResponse,
 };
 use ssdrig_proto::{Malformed, parse_trace_hash, v1};
 use tonic::{Request, Status, Streaming};
@@ -59,6 +60,20 @@ impl RunService for Services {
         .await
     }
 
+    async fn verify_run(&self, request: Request<VerifyRunRequest>) -> RpcResult<VerifyRunResponse> {
+        let (submitter, request) = authorize(request, Caller::submitter)?;
+        respond(move || Ok(VerifyRunResponse { run: submitter.verify(request)?.0 })).await
+    }
+
+    async fn resume_run(&self, request: Request<ResumeRunRequest>) -> RpcResult<ResumeRunResponse> {
+        let (submitter, request) = authorize(request, Caller::submitter)?;
+        respond(move || {
+            submitter.resume(RunId(request.run), request.check_only)?;
+            Ok(ResumeRunResponse {})
+        })
+        .await
+    }
+
     async fn cancel_run(&self, request: Request<CancelRunRequest>) -> RpcResult<CancelRunResponse> {
         let (submitter, request) = authorize(request, Caller::submitter)?;
         respond(move || {
@@ -81,8 +96,8 @@ impl RunService for Services {
 
     async fn read_run(&self, request: Request<ReadRunRequest>) -> RpcResult<Self::ReadRunStream> {
         let (viewer, request) = authorize(request, Caller::viewer)?;
-        let ReadRunRequest { run, follow, samples, timelines, accepts_damage } = request;
-        let options = ReadOptions { timelines, samples, follow, accepts_damage };
+        let ReadRunRequest { run, follow, samples, timelines, accepts_damage, ledgers } = request;
+        let options = ReadOptions { timelines, samples, follow, accepts_damage, ledgers };
         let reader = run_blocking({
             let viewer = viewer.clone();
             move || viewer.open_run_reader(RunId(run), options)

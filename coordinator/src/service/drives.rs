@@ -20,6 +20,7 @@ use super::access::{Caller, Operator, Viewer};
 use super::agent_calls::{CallError, MAX_PENDING_CALLS, REPLY_TIMEOUT};
 use super::lab::run_blocking;
 use crate::error::Error;
+use crate::owner::Command;
 use crate::store::Batch;
 
 impl Viewer {
@@ -68,13 +69,28 @@ impl Operator {
         check_name(&drive)?;
 
         let intent = format!("release {host}/{drive}");
-        let response = match self.call_agent(&host, Request::Release(request), Some(intent)).await?
-        {
-            Answer::Release(response) => response,
-            other => return Err(error_in(other)),
+        let mut response =
+            match self.call_agent(&host, Request::Release(request), Some(intent)).await? {
+                Answer::Release(response) => response,
+                other => return Err(error_in(other)),
+            };
+
+        // The drive may have got its hold on another host, of which its agent knows nothing.
+        let (lab, names) = (self.lab.clone(), (host.clone(), drive.clone()));
+        let end_holds = move || {
+            lab.owner()?.request(|reply| Command::EndHolds { host: names.0, drive: names.1, reply })
         };
+        if let Some(holding_host) = run_blocking(end_holds).await?
+            && holding_host != host
+            && response.was_quarantined.is_none()
+        {
+            let reason = format!("it holds the data that a verifiable run wrote on {holding_host}");
+            response = ReleaseDriveResponse { was_quarantined: Some(reason), was_holding: true };
+        }
+
         if let Some(reason) = &response.was_quarantined {
-            self.audit(format!("released {host}/{drive}, which was quarantined: {reason}")).await?;
+            let state = if response.was_holding { "held" } else { "quarantined" };
+            self.audit(format!("released {host}/{drive}, which was {state}: {reason}")).await?;
         }
         Ok(response)
     }

@@ -13,7 +13,7 @@
 //! | [`access`] | callers and their roles |
 //! | [`tokens`], [`tickets`] | the credentials for gRPC, and for the dashboard |
 //! | [`queries`], [`run_reader`] | a viewer's operations |
-//! | [`submissions`] | a submitter's operations |
+//! | [`submissions`], [`going_on`] | a submitter's operations |
 //! | [`admin`] | an operator's operations on hosts and on the store |
 //! | [`campaigns`] | all the operations on campaigns |
 //! | [`drives`], [`agent_calls`] | the operations that a drive's agent carries out, and how they reach it |
@@ -25,6 +25,7 @@ mod agent_calls;
 mod agents;
 mod campaigns;
 mod drives;
+mod going_on;
 mod lab;
 mod queries;
 mod run_reader;

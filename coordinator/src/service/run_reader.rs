@@ -47,6 +47,9 @@ pub(crate) struct ReadOptions {
     /// Whether the client reads the messages' reports of damage (corrupt or lost data in the
     /// store). If it does not, the stream of a damaged run ends with an error instead.
     pub accepts_damage: bool,
+    /// Whether to send the updates of the ledgers, which say what each drive should hold. A client of
+    /// the first release cannot read them.
+    pub ledgers: bool,
 }
 
 /// Messages for the client. The iterator reads the store as it goes, so `next` blocks.
@@ -83,6 +86,7 @@ struct FollowCursor {
     sample_cursors: HashMap<u32, SampleCursor>,
     /// Whether the last read filled its message, so that more samples may be waiting.
     is_behind: bool,
+    sends_ledgers: bool,
 }
 
 impl Viewer {
@@ -109,7 +113,7 @@ impl Viewer {
 
         let mut cursor = None;
         if options.follow && run_watch.is_some() {
-            cursor = Some(FollowCursor::new(store, &header, last_page, &bays));
+            cursor = Some(FollowCursor::new(store, &header, last_page, &bays, options.ledgers));
         }
 
         let mut damage = store.recorded_damage(id)?;
@@ -119,7 +123,7 @@ impl Viewer {
             damage: damage.iter().map(Into::into).collect(),
             ..Default::default()
         };
-        let events = event_messages(store, id, 1..=last_page);
+        let events = event_messages(store, id, 1..=last_page, options.ledgers);
         Ok(RunReader {
             pending: Box::new(iter::once(Ok(header_message)).chain(events).chain(bay_messages)),
             cursor,
@@ -218,13 +222,20 @@ impl fmt::Debug for RunReader {
 
 impl FollowCursor {
     /// Makes a cursor that starts after `last_page`, and after the samples that `bays` have now.
-    fn new(store: &Store, header: &Header, last_page: u64, bays: &[BayReader]) -> Self {
+    fn new(
+        store: &Store,
+        header: &Header,
+        last_page: u64,
+        bays: &[BayReader],
+        sends_ledgers: bool,
+    ) -> Self {
         Self {
             store: store.clone(),
             header: header.clone(),
             last_page,
             sample_cursors: bays.iter().map(|bay| (bay.bay, bay.cursor_at_end())).collect(),
             is_behind: false,
+            sends_ledgers,
         }
     }
 
@@ -249,21 +260,29 @@ impl FollowCursor {
         }
         self.is_behind = sample_message.entries.len() >= SAMPLES_PER_MESSAGE;
 
-        let events = event_messages(store, id, first_page..=self.last_page);
+        let events = event_messages(store, id, first_page..=self.last_page, self.sends_ledgers);
         Ok(Box::new(events.chain([Ok(sample_message)])))
     }
 }
 
 /// Returns the events on some `pages` of a run. A run that was stored an event at a time has many
 /// small pages, so each message gathers pages until it is full.
-fn event_messages(store: &Store, id: RunId, pages: RangeInclusive<u64>) -> Messages {
+fn event_messages(
+    store: &Store,
+    id: RunId,
+    pages: RangeInclusive<u64>,
+    with_ledgers: bool,
+) -> Messages {
     let mut pages = store.event_pages(id, pages);
     messages_from_batches(move || {
         let mut entries = Vec::new();
         let mut bytes = 0;
         while bytes < BATCH_BYTES
-            && let Some(page) = pages.next().transpose()?
+            && let Some(mut page) = pages.next().transpose()?
         {
+            page.retain(|entry| {
+                with_ledgers || !matches!(entry.event, Some(v1::entry::Event::LedgerUpdated(_)))
+            });
             bytes += page.iter().map(Message::encoded_len).sum::<usize>();
             entries.extend(page);
         }

@@ -13,7 +13,7 @@ use ssdrig_model::ids::{RunId, RunKey, TraceHash};
 use ssdrig_model::plan::{PlanSource, Target};
 use ssdrig_model::run::Run;
 use ssdrig_model::selector::Selector;
-use ssdrig_proto::v1::{Role, SubmitRunResponse};
+use ssdrig_proto::v1::{Role, SubmitRunResponse, VerifyRunRequest};
 
 use super::access::Submitter;
 use super::lab::Lab;
@@ -70,7 +70,7 @@ impl Lab {
         Ok(self.store.target_of(&plan))
     }
 
-    fn enqueue(&self, submission: Submission) -> Result<Submitted, Error> {
+    pub(super) fn enqueue(&self, submission: Submission) -> Result<Submitted, Error> {
         let submission = Box::new(submission);
         self.owner()?.request(|reply| Command::Submit { submission, reply })
     }
@@ -183,6 +183,16 @@ impl Submitter {
                  job file with `ssdrig import fio`"
             )));
         }
+        if let Some(verified) = &run.header.verified_run {
+            let drives = run.drives().map(Drive::address).collect();
+            let sets = run.header.source.sets;
+            return self.verify(VerifyRunRequest {
+                run: verified.id.0,
+                drives,
+                sets,
+                check_only: false,
+            });
+        }
         // The header of a local run, or of an old one, does not say whether its plan only reads.
         run.header.target.only_reads = self.lab.check_plan(&run.header.source)?.only_reads;
         let selection = select_for_rerun(&*self.lab.fleet()?, &run)?;
@@ -228,7 +238,7 @@ impl Submitter {
 
     /// Fails unless the run `id` is the caller's own, or the caller is an operator. `verb` names
     /// the change, for the message.
-    fn check_may_change(&self, id: RunId, verb: &str) -> Result<(), Error> {
+    pub(super) fn check_may_change(&self, id: RunId, verb: &str) -> Result<(), Error> {
         let store = &self.lab.store;
         let header = store.header(id)?.ok_or_else(|| store.missing_run_error(id))?;
         if self.owns(header.submitter.as_deref()) || self.role == Role::Operator {

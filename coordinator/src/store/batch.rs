@@ -14,7 +14,7 @@ use ssdrig_proto::{split_into_batches, unix_ns, v1};
 
 use super::block::{SampleBlock, push_varint};
 use super::commit::{BufferedSamples, Commit, RecordChange};
-use super::keys::{Table, ended_key, event_page_key, id_key, progress_key};
+use super::keys::{Table, ended_key, event_page_key, id_key, progress_key, trailing_run_id};
 use super::layout::{EventPage, EventPosition, OpenNightRecord, PartProgress, Record, StoredHost};
 use super::{Result, Store};
 use crate::campaign::CampaignWrite;
@@ -147,6 +147,10 @@ impl Batch {
                 let is_cancelled = false;
                 self.set(Table::OpenRuns.run_key(header.id), &is_cancelled);
             }
+            FleetWrite::RunReopened(header) => {
+                self.forget_ending(store, header.id)?;
+                self.add_fleet_write(store, FleetWrite::RunOpened(header), now)?;
+            }
             FleetWrite::RunAnnotated(header) => self.add_header(&header),
             FleetWrite::Entries(id, entries) => self.add_entries(store, id, &entries)?,
             FleetWrite::PartProgress { part, count, complete } => {
@@ -190,7 +194,7 @@ impl Batch {
     }
 
     fn add_host(&mut self, host: Host) {
-        let Host { name, agent_id, version, drives, drained, reservations } = host;
+        let Host { name, agent_id, version, drives, drained, reservations, holds } = host;
         let hello = v1::Hello {
             host: name,
             agent_id,
@@ -198,7 +202,8 @@ impl Batch {
             drives: drives.iter().map(Into::into).collect(),
             ..Default::default()
         };
-        self.put(&StoredHost { hello, drained, reservations });
+        let holds = holds.into_iter().map(|(identity, key)| (identity, key.0.to_vec())).collect();
+        self.put(&StoredHost { hello, drained, reservations, holds });
     }
 
     /// Stores a run's header, and the mapping from the run's key to its number.
@@ -213,6 +218,19 @@ impl Batch {
         self.put(&v1::RunSummary::from(summary));
         self.set(ended_key(unix_ns(now), summary.id), &());
         self.remove_key(Table::OpenRuns.run_key(summary.id));
+    }
+
+    /// Takes a run off the list of those that have ended, from which old runs are pruned.
+    pub(super) fn forget_ending(&mut self, store: &Store, id: RunId) -> Result<()> {
+        // The list is in the order of time, and a run is usually resumed soon after its end.
+        for key in store.keys(Table::Ended).rev() {
+            let key = key?;
+            if trailing_run_id(&key) == id {
+                self.remove_key(key);
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Adds a run's samples to their bays' buffers, and its other events to new pages.

@@ -122,13 +122,8 @@ pub(crate) struct SampleCursor {
 impl LoggedRecords {
     /// Returns a reader for each of the run's bays in `bays` that has any samples.
     pub fn bay_readers(&self, id: RunId, bays: Range<u32>) -> Result<Vec<BayReader>> {
-        let empty_reader = |bay| BayReader {
-            run: id,
-            bay,
-            file: BayFileRecord::new(&bay_key(id, bay)),
-            buffer: BufferedSamples::default(),
-            folder: self.folder.clone(),
-        };
+        let empty_reader =
+            |bay| BayReader::of_file(&self.folder, id, bay, BayFileRecord::new(&bay_key(id, bay)));
 
         // The records and the buffers are read under one lock, so that a flush in between cannot
         // make samples appear in both or in neither.
@@ -155,6 +150,11 @@ impl LoggedRecords {
 }
 
 impl BayReader {
+    /// Returns a reader of a bay whose samples are all in the `file` of this record.
+    pub(super) fn of_file(folder: &StoreFolder, run: RunId, bay: u32, file: BayFileRecord) -> Self {
+        Self { run, bay, file, buffer: BufferedSamples::default(), folder: folder.clone() }
+    }
+
     pub(super) fn samples_path(&self) -> PathBuf {
         self.folder.samples(self.run, self.bay)
     }

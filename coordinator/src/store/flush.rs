@@ -26,7 +26,7 @@ use ssdrig_model::measurement::Sample;
 use ssdrig_model::timeline::TimelineDetail;
 use ssdrig_proto::v1;
 
-use super::bays::{BayReader, TIMELINE_INTERVAL_SAMPLES};
+use super::bays::{BayPosition, BayReader, TIMELINE_INTERVAL_SAMPLES};
 use super::block::{SampleBlock, push_varint};
 use super::folder::{StoreFolder, parent_folder, remove_if_exists, sync_path};
 use super::frame::{self, FrameReader};
@@ -71,6 +71,21 @@ impl BayWriter {
         self.block.push(row_id, sample);
         if self.block.samples() == MAX_SAMPLES_PER_FRAME {
             self.write_frame()?;
+        }
+        Ok(())
+    }
+
+    /// Pushes each sample that `reader` has from `position` on. `frames` is the reader's file.
+    fn push_all(
+        &mut self,
+        reader: &BayReader,
+        frames: &FrameReader,
+        mut position: BayPosition,
+    ) -> io::Result<()> {
+        while let Some(block) = reader.next_block(frames, &mut position) {
+            for (row_id, sample) in &block {
+                self.push(*row_id, sample)?;
+            }
         }
         Ok(())
     }
@@ -164,6 +179,33 @@ impl DraftBayFiles {
                 fs::rename(&writer.path, path)?;
             }
             records.insert(bay, record);
+        }
+        Ok(records)
+    }
+
+    /// Does the same as [`move_into_place`](Self::move_into_place), for a run whose bays may have
+    /// samples already. The new samples follow those.
+    pub fn append_to_run(
+        self,
+        store: &Store,
+        id: RunId,
+        batch: &mut Batch,
+    ) -> Result<BTreeMap<u32, BayFileRecord>> {
+        let mut records = BTreeMap::new();
+        for (bay, mut draft_writer) in self.writers {
+            let mut record = BayFileRecord::new(&bay_key(id, bay));
+            if let Some(stored) = store.records().bay_reader(id, bay)? {
+                record = append_buffer_to_file(&stored)?;
+                if stored.buffer.samples > 0 {
+                    batch.release_samples(&stored.buffer);
+                }
+            }
+
+            let draft = BayReader::of_file(store.folder(), id, bay, draft_writer.finish()?);
+            let frames = FrameReader::open(&draft_writer.path, draft.file.seed)?;
+            let mut writer = BayWriter::new(draft.samples_path(), record);
+            writer.push_all(&draft, &frames, BayPosition::default())?;
+            records.insert(bay, writer.finish()?);
         }
         Ok(records)
     }
@@ -277,11 +319,6 @@ fn append_buffer_to_file(reader: &BayReader) -> Result<BayFileRecord> {
 
     // Reading starts where the file ends and the buffer begins, so an empty reader can stand in for
     // the file.
-    let mut position = reader.end_of_file();
-    while let Some(block) = reader.next_block(&FrameReader::EMPTY, &mut position) {
-        for (row_id, sample) in &block {
-            writer.push(*row_id, sample)?;
-        }
-    }
+    writer.push_all(reader, &FrameReader::EMPTY, reader.end_of_file())?;
     Ok(writer.finish()?)
 }

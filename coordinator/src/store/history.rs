@@ -2,6 +2,7 @@
 //! a drive's trend from it, without reading any run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 use ssdrig_model::drive::Drive;
@@ -10,7 +11,7 @@ use ssdrig_model::health::Health;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::metric::Metric;
 use ssdrig_model::results::{Results, Series};
-use ssdrig_model::run::Run;
+use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_proto::{WireEnum, unix_ns};
 
 use super::keys::{Table, count_keys, name_and_number, name_prefix, trailing_run_id};
@@ -59,6 +60,36 @@ impl Store {
     /// Returns up to `limit` entries of a drive's history, newest first.
     pub(crate) fn drive_history(&self, drive: &Drive, limit: usize) -> Result<Vec<HistoryEntry>> {
         self.newest(&name_prefix(&drive.history_key()), u64::MAX, limit)
+    }
+
+    /// Returns a run other than `id` that has ended, and may have written to `drive` after `time`.
+    pub(crate) fn find_later_writer(
+        &self,
+        drive: &Drive,
+        id: RunId,
+        time: SystemTime,
+    ) -> Result<Option<RunId>> {
+        self.update_drive_histories()?;
+        for entry in self.drive_history(drive, usize::MAX)? {
+            let other_id = RunId(entry.run);
+            // A run with a lower number may have waited in the queue, or have been resumed.
+            let has_ended_later = || -> Result<bool> {
+                let Some(summary) = self.stored_summary(other_id)? else { return Ok(false) };
+                Ok(RunSummary::try_from(summary)?.ended.is_none_or(|ended| ended > time))
+            };
+            if other_id == id || (other_id < id && !has_ended_later()?) {
+                continue;
+            }
+            let Some(other) = self.run(other_id)? else { continue };
+            let has_written_drive = |bay| {
+                other.drive_in(bay).is_some_and(|own| own.identity == drive.identity)
+                    && other.may_have_written_since(bay, time)
+            };
+            if (0..other.header.bays).any(has_written_drive) {
+                return Ok(Some(other_id));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn count_history_entries(&self, drive: &Drive) -> Result<usize> {

@@ -45,13 +45,14 @@ pub struct RunImport {
 /// A run with the imported events applied to it.
 struct ImportedRun {
     run: Run,
-    /// Whether the run is new to the store. If not, the import adds one more part to it.
+    /// Whether the run is new to the store. If not, the import adds a part or an attempt to it.
     is_new: bool,
 }
 
 /// What an import brings. `who` is the name for the audit log.
 enum ImportKind<'a> {
     LocalRun { who: Option<&'a str> },
+    ResumedLocalRun { who: Option<&'a str> },
     FioResults { who: Option<&'a str> },
     ForgottenPart { part: PartId, who: &'a str },
 }
@@ -110,12 +111,12 @@ impl RunImport {
     /// Stores the run, which must have ended, and returns its number. That is the number in its
     /// header, unless another run has it.
     ///
-    /// Importing the same run again changes nothing. If `who` is given, the import is audited.
+    /// Importing the same run again changes nothing, unless it has been resumed since. If `who` is given, the import is audited.
     pub fn finish(self, who: Option<&str>) -> Result<RunId> {
         let store = self.store.clone();
         let _maintenance_guard = store.inner.lock_maintenance()?;
         if let Some(id) = store.find_run_id(self.empty_run.header.key)? {
-            return Ok(id);
+            return self.finish_resumed(id, who);
         }
 
         let mut run = self.apply_events(self.empty_run.clone())?;
@@ -125,6 +126,47 @@ impl RunImport {
             kind = ImportKind::FioResults { who };
         }
         self.commit(ImportedRun { run, is_new: true }, kind)
+    }
+
+    /// Adds to the stored run `id` whatever this import has beyond it. A local run that is resumed
+    /// brings all of its events again, and only the samples of its new attempt.
+    fn finish_resumed(mut self, id: RunId, who: Option<&str>) -> Result<RunId> {
+        let store = self.store.clone();
+        let mut entries = Vec::new();
+        for page in &self.pages {
+            entries.extend(EventPage::decode(&page[..])?.entries);
+        }
+        let is_new_attempt =
+            |entry: &v1::Entry| matches!(entry.event, Some(v1::entry::Event::Retried(_)));
+        if !entries.iter().any(is_new_attempt) {
+            return Ok(id);
+        }
+
+        let mut new_entries = entries.into_iter().map(Entry::try_from);
+        let mut has_same_start = true;
+        let mut spill = HistogramSpill::default();
+        let run = store.apply_stored_events(id, |run, stored| {
+            has_same_start &=
+                new_entries.next().is_none_or(|own| own.is_ok_and(|own| own == stored));
+            run.apply(spill.spill_histograms(stored));
+        })?;
+        let run = run.ok_or_else(|| store.missing_run_error(id))?;
+        let new_entries = new_entries.collect::<std::result::Result<Vec<Entry>, _>>()?;
+        let is_same_owner =
+            run.header.queue_options.submitter == self.empty_run.header.queue_options.submitter;
+        if !has_same_start || !is_same_owner || run.ended().is_none() {
+            return Err(Complaint::new(format!("the store has other results for run {id}")).into());
+        }
+        if new_entries.is_empty() {
+            return Ok(id);
+        }
+
+        self.pages.clear();
+        for entry in &new_entries {
+            self.add(entry)?;
+        }
+        let run = self.apply_events(run)?;
+        self.commit(ImportedRun { run, is_new: false }, ImportKind::ResumedLocalRun { who })
     }
 
     /// Stores one part of a [forgotten run](Store::was_lost_in_restore), as delivered by the agent
@@ -166,7 +208,8 @@ impl RunImport {
         let mut own_header = self.empty_run.header.clone();
         own_header.id = stored_run.header.id;
         own_header.annotations = stored_run.header.annotations.clone();
-        // An agent of the first release drops these two from the header that it was given.
+        // An agent of the first release drops these from the header that it was given.
+        own_header.keeps_ledgers = stored_run.header.keeps_ledgers;
         own_header.target.only_reads = stored_run.header.target.only_reads;
         own_header.source.trace_assumptions = stored_run.header.source.trace_assumptions.clone();
         if stored_run.header != own_header
@@ -234,12 +277,17 @@ impl RunImport {
         let now = SystemTime::now();
 
         // The files must be durable before the records that describe them.
-        let bay_records = files.move_into_place(store.folder(), id)?;
+        let mut batch = Batch::default();
+        let is_resumed = matches!(kind, ImportKind::ResumedLocalRun { .. });
+        let bay_records = if is_resumed {
+            files.append_to_run(&store, id, &mut batch)?
+        } else {
+            files.move_into_place(store.folder(), id)?
+        };
         let paths: Vec<_> =
             bay_records.keys().map(|bay| store.folder().samples(id, *bay)).collect();
         sync_bay_files(store.folder(), &paths)?;
 
-        let mut batch = Batch::default();
         if is_new {
             write_pages_of_new_run(&store, &mut batch, id, pages)?;
         } else {
@@ -259,6 +307,9 @@ impl RunImport {
         if is_new {
             batch.add_header(&run.header);
             batch.end_run(&run.summary(), now);
+        } else if is_resumed {
+            batch.forget_ending(&store, id)?;
+            batch.end_run(&run.summary(), now);
         } else {
             batch.put(&v1::RunSummary::from(&run.summary()));
         }
@@ -274,11 +325,13 @@ impl RunImport {
 impl ImportKind<'_> {
     fn audit(&self, batch: &mut Batch, id: RunId, now: SystemTime) {
         match self {
-            Self::LocalRun { who: None } | Self::FioResults { who: None } => {}
+            Self::LocalRun { who: None }
+            | Self::ResumedLocalRun { who: None }
+            | Self::FioResults { who: None } => {}
             Self::FioResults { who: Some(who) } => {
                 batch.audit(who, format!("imported fio's results as run {id}"), now);
             }
-            Self::LocalRun { who: Some(who) } => {
+            Self::LocalRun { who: Some(who) } | Self::ResumedLocalRun { who: Some(who) } => {
                 batch.audit(who, format!("stored the local run {id}"), now);
             }
             Self::ForgottenPart { who, .. } => {

@@ -1,11 +1,13 @@
 //! Pruning old runs, and pinning the baselines that pruning spares. A baseline is a run that has
-//! been given a name, so that later runs can be compared with it.
+//! been given a name, so that later runs can be compared with it. Pruning also spares a verifiable
+//! run for as long as it holds a drive.
 
 use std::collections::HashSet;
+use std::fs;
 use std::time::SystemTime;
 
 use ssdrig_model::baseline::BaselineFigure;
-use ssdrig_model::ids::RunId;
+use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::Outline;
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, check_name};
@@ -101,10 +103,14 @@ impl Store {
         Ok(references)
     }
 
-    /// Lists the keys in [`Table::Ended`] of the runs that ended before `cutoff`, except baselines.
+    /// Lists the keys in [`Table::Ended`] of the runs that ended before `cutoff`, except baselines
+    /// and the runs that hold drives.
     fn prunable_keys(&self, cutoff: SystemTime) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
-        let pinned_runs: HashSet<_> =
+        let mut pinned_runs: HashSet<_> =
             self.baselines()?.into_iter().map(|baseline| baseline.run).collect();
+        for key in self.holding_runs()? {
+            pinned_runs.extend(self.find_run_id(key)?.map(|id| id.0));
+        }
         let keys =
             self.records().keys(&Table::Ended.start(), &ended_key(unix_ns(cutoff), RunId(0)));
         Ok(keys.filter(move |key| match key {
@@ -114,12 +120,35 @@ impl Store {
         }))
     }
 
+    /// Returns the keys of the verifiable runs that hold drives, in the lab or in this home.
+    fn holding_runs(&self) -> Result<Vec<RunKey>> {
+        let mut keys: Vec<RunKey> =
+            self.hosts()?.into_iter().flat_map(|host| host.holds.into_values()).collect();
+        // The drives of local runs need no agent. The guard writes the key of a run that holds one
+        // in that drive's marker.
+        let drives_folder = self.folder().path().with_file_name("drives");
+        for entry in fs::read_dir(drives_folder).into_iter().flatten() {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "quarantined") {
+                keys.extend(fs::read_to_string(path).ok().and_then(|text| RunKey::from_hex(&text)));
+            }
+        }
+        Ok(keys)
+    }
+
+    /// Does `work`, and keeps every run from being pruned meanwhile.
+    pub(crate) fn while_nothing_is_pruned<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let _maintenance_guard = self.inner.lock_maintenance()?;
+        Ok(work())
+    }
+
     /// Counts the runs that [`Self::prune`] would delete.
     pub(crate) fn count_prunable(&self, cutoff: SystemTime) -> Result<usize> {
         count_keys(self.prunable_keys(cutoff)?)
     }
 
-    /// Deletes the runs that ended before `cutoff`, except baselines. Returns how many it deleted.
+    /// Deletes the runs that ended before `cutoff`, except baselines and the runs that hold drives.
+    /// Returns how many it deleted.
     pub fn prune(&self, who: &str, cutoff: SystemTime) -> Result<u64> {
         let mut total = 0;
         loop {

@@ -56,10 +56,13 @@ impl Store {
 
     pub fn hosts(&self) -> Result<Vec<Host>> {
         let mut hosts = Vec::new();
-        for StoredHost { hello, drained, reservations } in self.all()? {
+        for StoredHost { hello, drained, reservations, holds } in self.all()? {
             let v1::Hello { host: name, agent_id, version, drives, .. } = hello;
             let drives = convert_all(drives)?;
-            hosts.push(Host { name, agent_id, version, drives, drained, reservations });
+            let with_key =
+                |(identity, key): (String, Vec<u8>)| Some((identity, RunKey(key.try_into().ok()?)));
+            let holds = holds.into_iter().filter_map(with_key).collect();
+            hosts.push(Host { name, agent_id, version, drives, drained, reservations, holds });
         }
         Ok(hosts)
     }
@@ -79,6 +82,14 @@ impl Store {
             runs.push(OpenRun { run, cancelled, stored_events });
         }
         Ok(runs)
+    }
+
+    /// Reads a run that has ended, in the form in which the fleet opens it again.
+    pub(crate) fn read_for_fleet(&self, id: RunId) -> Result<OpenRun> {
+        let run = self.apply_stored_events(id, |run, entry| run.apply_for_outcome(&entry))?;
+        let run = run.ok_or_else(|| self.missing_run_error(id))?;
+        let stored_events = self.count_stored_events(id, &run)?;
+        Ok(OpenRun { run, cancelled: false, stored_events })
     }
 
     /// Returns, for each part of `run`, how many events of its current attempt are stored.

@@ -17,7 +17,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::measurement::FioJob;
 use ssdrig_model::plan::{
-    Coordinate, DriveCount, Plan, PlanSource, Point, StepOutline, StepPosition,
+    Coordinate, DriveCount, OnInterrupt, Plan, PlanSource, Point, StepOutline, StepPosition,
 };
 use ssdrig_model::selector::Selector;
 use ssdrig_model::text::printable;
@@ -133,12 +133,15 @@ fn empty_header(key: RunKey, now: SystemTime, bays: u32) -> Header {
             together: false,
             stripe_bytes: None,
             retries: 0,
+            on_interrupt: OnInterrupt::Retry,
+            is_verifiable: false,
             barrier_timeout: Duration::ZERO,
             only_reads: false,
         },
         steps: Vec::new(),
         reports: Vec::new(),
         gates: Vec::new(),
+        checks_earlier_run: false,
     };
     // The store renumbers a run whose number it has not yet given out.
     let unassigned = RunId(u64::MAX);

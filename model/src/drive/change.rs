@@ -13,6 +13,7 @@ pub enum DriveChange {
     Hook,
     /// The step reads a power meter, which is an external program too.
     Meter,
+    PowerCut,
 }
 
 impl DriveChange {
@@ -26,6 +27,7 @@ impl DriveChange {
             Self::WriteCache => "sets the write cache",
             Self::SelfTest => "starts a self-test",
             Self::Hook => "runs a hook",
+            Self::PowerCut => "cuts the drive's power",
             Self::Meter => "runs a meter's program",
         }
     }
@@ -33,7 +35,7 @@ impl DriveChange {
     /// Whether the change is made by an external program, and not by ssdrig itself.
     pub fn is_external(self) -> bool {
         match self {
-            Self::Hook | Self::Meter => true,
+            Self::Hook | Self::Meter | Self::PowerCut => true,
             Self::Write
             | Self::Trim
             | Self::Flush

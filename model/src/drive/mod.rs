@@ -11,6 +11,7 @@ pub use change::DriveChange;
 pub use lease::{Isolation, Lease};
 pub use stripe::{StripeSet, StripeSetError};
 
+use crate::ids::RunKey;
 use crate::text::name_of;
 
 /// The label that holds the path of a drive that is not enrolled.
@@ -18,6 +19,9 @@ pub const PATH_LABEL: &str = "path";
 
 /// The start of the identity of a temporary file, which is known by its folder.
 pub const FOLDER_IDENTITY_PREFIX: &str = "folder/";
+
+/// The start of the identity of a drive that is known only by one attachment to its machine.
+pub const ATTACHMENT_IDENTITY_PREFIX: &str = "attached/";
 
 /// A description of something that a plan can run on: a block device, a file, a simulated drive or
 /// a striped volume. Holding a `Drive` gives no access to the drive.
@@ -123,6 +127,11 @@ impl Drive {
     /// it.
     pub fn is_out_of_service(&self) -> bool {
         self.outage.as_ref().is_some_and(|outage| outage.kind != OutageKind::Held)
+    }
+
+    /// Whether the drive's identity lasts only while it stays attached, as a loop device's does.
+    pub fn has_passing_identity(&self) -> bool {
+        self.identity.starts_with(ATTACHMENT_IDENTITY_PREFIX)
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -294,6 +303,9 @@ pub enum OutageKind {
     /// The drive's agent has nowhere to keep results, for example because the agent's own disk is
     /// nearly full.
     Unready,
+    /// The drive holds the data of the verifiable run that has this key. No other run may use it
+    /// until that run is verified, or the drive is released.
+    Holding(RunKey),
 }
 
 impl OutageKind {
@@ -303,6 +315,7 @@ impl OutageKind {
             Self::Missing => "missing",
             Self::Quarantined => "quarantined",
             Self::Unready => "unready",
+            Self::Holding(_) => "holding",
         }
     }
 }

@@ -68,6 +68,8 @@ pub struct Measurement {
     pub erased_by: Option<EraseMethod>,
     pub self_test: Option<Box<SelfTestResult>>,
     pub verification: Option<Verification>,
+    /// How the power cut went, if the step ended with one.
+    pub power_cut: Option<PowerCutResult>,
     pub score: Option<Score>,
     /// The busy time for reads, and the busy time for writes. Only a trace replay reports these.
     pub busy_reading_and_writing: Option<(Duration, Duration)>,
@@ -85,6 +87,16 @@ pub struct Measurement {
     pub cpus: Option<String>,
     /// The job in fio's output that the measurement was imported from.
     pub fio: Option<Box<FioJob>>,
+}
+
+/// How a cut of the drive's power, with I/O in flight, went.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PowerCutResult {
+    /// Whether the drive was seen to lose its power while it was being written.
+    pub happened: bool,
+    pub came_back: bool,
+    /// The time from the end of the hook until the drive could be read. A simulated drive has none.
+    pub back_after: Option<Duration>,
 }
 
 /// The search for the highest rate that meets a latency target.

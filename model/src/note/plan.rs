@@ -3,7 +3,10 @@
 //! A *point* is one combination of the values that a plan's matrices sweep. The matrix key `bays`
 //! is the number of drives that run a step.
 
+use std::time::Duration;
+
 use super::Note;
+use crate::units::rough_duration;
 
 impl Note {
     /// The confidence interval of the step's MB/s is plus or minus `margin_share` of the mean.
@@ -47,6 +50,31 @@ impl Note {
             "The run was interrupted, and a later attempt runs this step again. Use that attempt's \
              figures, as the reports do.",
         )
+    }
+
+    /// A row of a later attempt has the rest of this step, or all of it again.
+    pub fn superseded_by_resuming() -> Self {
+        Self::caveat(
+            Self::SUPERSEDED,
+            "The run was interrupted in this step, and a later attempt has resumed it. The reports \
+             use that attempt's figures, and never add the two together.",
+        )
+    }
+
+    /// The run was resumed at this step after a `gap`, if that is known. `goes_on` says whether the
+    /// step went on from where it had stopped.
+    pub fn resumed(gap: Option<Duration>, goes_on: bool) -> Self {
+        let gap = gap.map_or(String::new(), |gap| format!(" for {}", rough_duration(gap)));
+        let how = if goes_on {
+            "The step went on from where it had stopped, and its figures are of the rest alone."
+        } else {
+            "The step was then run from its start."
+        };
+        let text = format!(
+            "The run was interrupted{gap}, and the drive may have recovered or lost power \
+             meanwhile. {how}"
+        );
+        Self::caveat("resumed", text)
     }
 
     /// The step was cut short or never began, through no fault of its own. `reason` is worded to

@@ -65,6 +65,7 @@ fn transfer_changes(transfer: &Transfer) -> Vec<DriveChange> {
     let IoOptions {
         trims,
         order,
+        power_cut,
         flush_every: _,
         syncs_writes: _,
         rate: _,
@@ -100,6 +101,9 @@ fn transfer_changes(transfer: &Transfer) -> Vec<DriveChange> {
     }
     if *trims != Share::NONE || *trims_first {
         changes.push(DriveChange::Trim);
+    }
+    if power_cut.is_some() {
+        changes.push(DriveChange::PowerCut);
     }
     changes
 }

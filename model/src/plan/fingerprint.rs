@@ -166,6 +166,7 @@ impl SettingsHasher {
             latency_target,
             order,
             replay,
+            power_cut,
         } = options;
         match *rate {
             None => {}
@@ -209,6 +210,8 @@ impl SettingsHasher {
             self.share("trims", *trims);
         }
         self.flag("sync", *syncs_writes);
+        // The time of the cut is the step's duration, which is hashed already.
+        self.flag("cuts_power", power_cut.is_some());
         self.flag("poisson_arrivals", *has_poisson_arrivals);
         if let Some(target) = latency_target {
             self.number("latency_target_ns", target.latency.as_nanos() as u64);

@@ -40,6 +40,16 @@ pub struct IoOptions {
     pub order: IoOrder,
     /// The trace to replay, if this is a `replay` step.
     pub replay: Option<Box<Replay>>,
+    pub power_cut: Option<PowerCut>,
+}
+
+/// A cut of the drive's power, with I/O in flight, which ends a step.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PowerCut {
+    /// How long the step is measured before the cut.
+    pub after: Duration,
+    /// The hook (an external program) that cycles a real drive's power.
+    pub hook: Option<String>,
 }
 
 /// The latency that a `percentile` of a step's I/Os must not exceed.
@@ -106,6 +116,7 @@ impl Default for IoOptions {
             latency_target: None,
             order: IoOrder::default(),
             replay: None,
+            power_cut: None,
         }
     }
 }

@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 pub use block_sizes::{BlockSizes, IoKind, VariedSizes};
 pub use fingerprint::Fingerprint;
 pub use gate::{Figure, Gate};
-pub use io_options::{HotZone, IoOptions, LatencyTarget, RandomDistribution, Skew};
+pub use io_options::{HotZone, IoOptions, LatencyTarget, PowerCut, RandomDistribution, Skew};
 pub use io_order::IoOrder;
 pub use outline::{Outline, StepOutline};
 pub use point::{BAYS_KEY, Coordinate, Point};
@@ -32,7 +32,7 @@ pub use replay::{Replay, ReplayTiming, SYNTHETIC_TRACES, TraceFacts, TraceFit, T
 pub use report::{Report, ReportKind};
 pub use rounds::{Rounds, SteadyLimits};
 pub use step::{Access, PurgeFallback, Region, Step, StepAction, StepKind, Transfer, WriteData};
-pub use target::{DriveCount, Target};
+pub use target::{DriveCount, OnInterrupt, Target};
 pub use workload::Workload;
 
 use crate::ids::TraceHash;
@@ -89,6 +89,9 @@ pub struct Plan {
     pub steps: Vec<Step>,
     pub reports: Vec<Report>,
     pub gates: Vec<Gate>,
+    /// Whether the plan checks the data that an earlier run left. This is no key of the plan. It is
+    /// set for a run whose header names such a run.
+    pub checks_earlier_run: bool,
 }
 
 impl Plan {

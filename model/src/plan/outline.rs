@@ -78,6 +78,21 @@ impl Outline {
         self.steps[..=step as usize].iter().rposition(begins_chain).unwrap_or(0) as u32
     }
 
+    /// The step from which a run goes on if it was interrupted in `step`. That is the step's first
+    /// stream. But rounds that must become steady start again, because a steady state cannot be
+    /// judged across a gap.
+    pub fn resumption_start(&self, step: u32) -> u32 {
+        let mut later = (step..).zip(&self.steps[step as usize..]);
+        if let Some((index, parent)) = later.find(|(_, step)| step.position.round.is_none())
+            && let Some(rounds) = &parent.rounds
+            && !rounds.tracked.is_empty()
+        {
+            return rounds.nested_steps(index).start;
+        }
+        let earlier = &self.steps[..=step as usize];
+        earlier.iter().rposition(|step| !step.position.runs_with_previous).unwrap_or(0) as u32
+    }
+
     /// Returns the titles of the steps that both plans prepare for in the same way. A step's
     /// preparation is the earlier steps of its chain.
     pub fn titles_prepared_alike(&self, other: &Self) -> HashSet<String> {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{IoKind, IoOptions, Point, Rounds, StepPosition};
+use super::{IoKind, IoOptions, Point, PowerCut, Rounds, StepPosition};
 use crate::drive::EraseMethod;
 use crate::event::Halt;
 use crate::self_test::SelfTestLength;
@@ -53,6 +53,12 @@ impl Step {
         matches!(access, Access::Sequential | Access::SinglePass)
             && region.offset.is_zero()
             && region.span.is_none_or(|span| span == Extent::Share(Share::ALL))
+    }
+
+    /// The cut of the drive's power that ends the step, if one does.
+    pub fn power_cut(&self) -> Option<&PowerCut> {
+        let StepAction::Transfer(transfer) = &self.action else { return None };
+        transfer.options.power_cut.as_ref()
     }
 
     /// The number and size of the rounds, if this is a `rounds` step.

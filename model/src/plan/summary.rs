@@ -57,6 +57,9 @@ fn write_transfer(f: &mut fmt::Formatter<'_>, step: &Step, transfer: &Transfer) 
     }
 
     write!(f, "{}", transfer.options)?;
+    if transfer.options.power_cut.is_some() {
+        f.write_str(", then cutting the power")?;
+    }
     if transfer.options.verifies && step.kind != StepKind::Verify {
         f.write_str(", verifying")?;
     }

@@ -19,6 +19,10 @@ pub struct Target {
     pub stripe_bytes: Option<u64>,
     /// How many times a lab retries an agent's share of the run, if that agent dies.
     pub retries: u32,
+    pub on_interrupt: OnInterrupt,
+    /// Whether the run holds its drives until it is verified. This is the key `verifiable`, at the
+    /// top of the plan.
+    pub is_verifiable: bool,
     /// If the drives run together on several hosts, how long a host waits for the other hosts
     /// before each step.
     pub barrier_timeout: Duration,
@@ -39,4 +43,21 @@ impl Target {
 pub enum DriveCount {
     Exactly(u32),
     All,
+}
+
+/// What a lab does after a crash or a reboot has interrupted a run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnInterrupt {
+    /// The run starts again from its last purge (a step that erases the drive).
+    #[default]
+    Retry,
+    /// The run goes on from the step that was interrupted.
+    Resume,
+    /// The run ends, and leaves the drives as they are.
+    Stop,
+}
+
+impl OnInterrupt {
+    pub const NAMES: [(&str, Self); 3] =
+        [("retry", Self::Retry), ("resume", Self::Resume), ("stop", Self::Stop)];
 }

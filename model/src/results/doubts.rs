@@ -13,6 +13,7 @@ use crate::doubt::{Doubt, DoubtSource, Doubts};
 use crate::event::StepStatus;
 use crate::note::Note;
 use crate::plan::StepKind;
+use crate::run::Run;
 
 impl Doubt {
     /// Makes a doubt from a `note` and the `row` that has the note.
@@ -43,9 +44,17 @@ impl Row<'_> {
 /// Gives each row the notes of the steps that changed its drive since the last purge (an erase). If
 /// the row is one of a step's streams (concurrent workloads), it also gets the notes of those
 /// streams. The rows of each attempt must be in the order of their steps.
-pub(super) fn inherit_notes(rows: &mut [Row]) {
+pub(super) fn inherit_notes(run: &Run, rows: &mut [Row]) {
+    let mut from_earlier_steps = Arc::<[Doubt]>::default();
+    let mut last_bay = None;
     for attempt in rows.chunk_by_mut(Row::is_in_same_attempt) {
-        let mut from_earlier_steps = Arc::<[Doubt]>::default();
+        // An attempt that resumes finds the drive as the one before it left it.
+        let id = attempt[0].id;
+        let retry =
+            (id.attempt as usize).checked_sub(2).map(|index| &run.part_of(id.bay).retries[index]);
+        if last_bay.replace(id.bay) != Some(id.bay) || !retry.is_some_and(|retry| retry.resumes) {
+            from_earlier_steps = Arc::default();
+        }
 
         for streams in attempt.chunk_by_mut(|_, row| row.step.position.runs_with_previous) {
             if streams[0].step.is(StepKind::Purge) && streams[0].status == StepStatus::Done {
@@ -61,7 +70,8 @@ pub(super) fn inherit_notes(rows: &mut [Row]) {
                 row.inherited = Arc::clone(&for_this_step);
             }
 
-            let preparing = streams.iter().filter(|row| may_change_drive(row));
+            let was_resumed = |row: &Row| !row.is_current && row.status != StepStatus::Done;
+            let preparing = streams.iter().filter(|row| may_change_drive(row) && !was_resumed(row));
             from_earlier_steps = with_notes_of(&from_earlier_steps, preparing);
         }
     }

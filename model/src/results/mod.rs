@@ -81,7 +81,7 @@ impl<'a> Results<'a> {
         // Each of the calls above may add notes, so the notes are passed on to later steps only
         // now. The order of imported jobs does not say which prepared the drive for which.
         if !run.is_imported() {
-            doubts::inherit_notes(&mut rows);
+            doubts::inherit_notes(run, &mut rows);
         }
         for total in &mut totals {
             total.doubts = Doubts::from_rows(total.row_indices.iter().map(|index| &rows[*index]));
@@ -111,7 +111,11 @@ fn add_rows_of_bay<'a>(run: &'a Run, bay: u32, rows: &mut Vec<Row<'a>>) {
         }
         let current = RowId { bay, step, attempt: part.attempt_at(step) };
         for (earlier, _) in run.step_results.range(RowId { attempt: 1, ..current }..current) {
-            rows.push(Row::new(run, *earlier).superseded());
+            let next_attempt = part.retries.get(earlier.attempt as usize - 1);
+            let was_resumed = next_attempt.is_some_and(|retry| retry.resumes);
+            let note =
+                if was_resumed { Note::superseded_by_resuming() } else { Note::superseded() };
+            rows.push(Row::new(run, *earlier).superseded(note));
         }
         rows.push(Row::new(run, current));
     }
@@ -162,8 +166,8 @@ impl<'a> Row<'a> {
     }
 
     /// Marks the row as replaced by a row of a later attempt.
-    fn superseded(mut self) -> Self {
-        self.notes.push(Note::superseded());
+    fn superseded(mut self, note: Note) -> Self {
+        self.notes.push(note);
         Self { is_current: false, is_counted: false, ..self }
     }
 

@@ -6,6 +6,7 @@
 //! is a pass-or-fail limit on a step's figure.
 
 mod filter;
+mod going_on;
 mod outcome;
 mod part;
 mod summary;
@@ -24,6 +25,7 @@ use crate::gate_result::GateResult;
 use crate::header::Header;
 use crate::health::HealthReading;
 use crate::ids::PartId;
+use crate::ledger::LedgerRecord;
 use crate::timeline::Timeline;
 
 /// The maximum number of rows in one run, which is its drives times its steps.
@@ -44,6 +46,8 @@ pub struct Run {
     /// loaded. Data that was not asked for is not checked.
     pub damage: Vec<Damage>,
     pub health_readings: Vec<HealthReading>,
+    /// What each real drive or striped volume should hold, by its bay.
+    pub ledgers: BTreeMap<u32, LedgerRecord>,
     /// The results of the gates so far. If the drives run together, the gates are checked once all
     /// the drives have ended. Otherwise each drive's gates are checked when that drive ends.
     pub gate_results: Vec<GateResult>,
@@ -67,6 +71,7 @@ impl Run {
             timelines: BTreeMap::new(),
             damage: Vec::new(),
             health_readings: Vec::new(),
+            ledgers: BTreeMap::new(),
             gate_results: Vec::new(),
             failed_bays: BTreeMap::new(),
             volumes: Vec::new(),

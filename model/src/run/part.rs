@@ -39,6 +39,8 @@ pub struct PartRetry {
     pub earlier_ending: Option<Ending>,
     /// The step from which the new attempt starts.
     pub first_step: u32,
+    /// Whether the new attempt goes on with the drives as the earlier one left them.
+    pub resumes: bool,
 }
 
 impl Part {
@@ -50,6 +52,11 @@ impl Part {
     /// The step from which the latest attempt starts.
     pub fn first_step(&self) -> u32 {
         self.retries.last().map_or(0, |retry| retry.first_step)
+    }
+
+    /// Whether the latest attempt goes on with the drives as the one before it left them.
+    pub fn is_resumed(&self) -> bool {
+        self.retries.last().is_some_and(|retry| retry.resumes)
     }
 
     /// The attempt whose result counts for `step`, which is the latest one that includes the step.
@@ -78,8 +85,8 @@ impl Part {
     }
 
     /// Queues the part again, for an attempt that starts from `first_step`.
-    pub(crate) fn retry_from(&mut self, first_step: u32) {
-        self.retries.push(PartRetry { earlier_ending: self.ending.take(), first_step });
+    pub(crate) fn retry_from(&mut self, first_step: u32, resumes: bool) {
+        self.retries.push(PartRetry { earlier_ending: self.ending.take(), first_step, resumes });
         self.started = None;
         self.last_started_step = first_step;
         self.last_barrier_step = None;

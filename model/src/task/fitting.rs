@@ -9,7 +9,8 @@
 use super::chain::ChainNotes;
 use super::load::{MAPPING_UNIT_BYTES, locate};
 use super::purge::fit_purge;
-use super::verifiable::{check_read_backs, mark_tasks_for_ledger};
+use super::resuming::can_resume;
+use super::verifiable::plan_verification;
 use super::{Load, Task, TaskAction};
 use crate::drive::{Drive, Medium, StripeSet};
 use crate::event::{Halt, Outcome};
@@ -58,6 +59,8 @@ fn fit_steps<'a>(
         };
         task.capacity_bytes = drive.capacity_bytes;
         task.needs_profile = is_in_cliff_report(plan, step);
+        task.runs_with_previous = step.position.runs_with_previous;
+        task.can_resume = can_resume(plan, step, &task);
         if !drive.has_built_in_meter() {
             task.meter.clone_from(&step.meter);
         }
@@ -65,9 +68,10 @@ fn fit_steps<'a>(
         tasks.push(task);
     }
 
-    let verifiable = mark_tasks_for_ledger(&plan.steps, &mut tasks)
-        .and_then(|()| check_read_backs(&plan.steps, &tasks));
-    if let Err(error) = verifiable {
+    // No later run can check a drive that ends with this one.
+    let drive = drive_for(&plan.steps[0]);
+    let outlives_run = !drive.is_simulated() && !drive.is_temporary_file();
+    if let Err(error) = plan_verification(plan, &mut tasks, outlives_run) {
         let halt = Halt::new(Outcome::BadPlan, error.reason);
         return Err(at_step(&plan.steps[error.step_index], halt));
     }

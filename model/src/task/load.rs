@@ -3,8 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use num_integer::gcd;
+
 use crate::drive::Drive;
 use crate::event::{Halt, Outcome};
+use crate::ledger::Resumption;
 use crate::measurement::Measurement;
 use crate::note::Note;
 use crate::plan::{
@@ -44,8 +47,12 @@ pub struct Load {
     /// The step gets a warning if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
     /// What the earlier rounds of a sequential step have transferred, if it carries on from them.
-    /// The addresses of a `precondition` also begin this far into their order.
     pub earlier_bytes: u64,
+    /// How much of the step its earlier attempts did, if this one goes on from there.
+    pub resumption: Option<Resumption>,
+    /// Whether each worker of a random step keeps to a [slice](Self::own_slice) of the span. That
+    /// is needed to verify workers whose I/Os could otherwise overlap.
+    pub has_own_slices: bool,
     pub options: IoOptions,
 }
 
@@ -122,6 +129,8 @@ impl Load {
             data: transfer.data.clone(),
             min_drive_writes: transfer.min_drive_writes,
             earlier_bytes: 0,
+            resumption: None,
+            has_own_slices: false,
             options: options.clone(),
         };
         if let Some(writes) = load.precondition_writes() {
@@ -155,7 +164,7 @@ impl Load {
 
     /// Workers never use the same blocks, so each of the load's [zones](Self::zones) needs at least
     /// one block for each of them.
-    fn check_that_each_worker_has_a_block(&self) -> Result<(), Halt> {
+    pub(super) fn check_that_each_worker_has_a_block(&self) -> Result<(), Halt> {
         let workers = u64::from(self.options.workers);
         if self.zones().iter().all(|(_, blocks)| blocks.end - blocks.start >= workers) {
             return Ok(());
@@ -170,7 +179,7 @@ impl Load {
     }
 
     /// The load that overwrites `range` with zeros, for a purge step whose drive cannot be erased.
-    pub(super) fn zeros(range: Range<u64>) -> Self {
+    pub fn zeros(range: Range<u64>) -> Self {
         Self {
             access: Access::SinglePass,
             reads: Share::NONE,
@@ -182,6 +191,8 @@ impl Load {
             data: WriteData::Zeros,
             min_drive_writes: None,
             earlier_bytes: 0,
+            resumption: None,
+            has_own_slices: false,
             options: IoOptions::default(),
         }
     }
@@ -227,7 +238,7 @@ impl Load {
     }
 
     /// Whether the load is that of a `verify` step, which reads through its range once.
-    pub(crate) fn is_verify_pass(&self) -> bool {
+    pub fn is_verify_pass(&self) -> bool {
         self.access == Access::SinglePass && !self.writes()
     }
 
@@ -235,6 +246,49 @@ impl Load {
     pub fn writes_in_order(&self) -> bool {
         matches!(self.access, Access::Sequential | Access::SinglePass)
             && self.share_of(IoKind::Write) == Share::ALL
+    }
+
+    /// Whether each worker's count of writes is enough to say which addresses it has written.
+    pub fn writes_one_block_after_another(&self) -> bool {
+        let order = &self.options.order;
+        self.writes_in_order()
+            && self.options.varied_sizes.is_none()
+            && !order.is_irregular_sequence()
+            && !order.trims_first
+    }
+
+    /// The largest size that divides the size of each I/O, and its distance from the span's start.
+    pub fn change_grain_bytes(&self) -> u64 {
+        let mut grain_bytes = gcd(self.stride_bytes(), self.block_bytes.into());
+        for (_, sizes) in self.options.varied_sizes.iter().flat_map(VariedSizes::by_key) {
+            for (bytes, _) in sizes.weighted() {
+                grain_bytes = gcd(grain_bytes, bytes.into());
+            }
+        }
+        grain_bytes
+    }
+
+    /// Returns the load of one `worker` alone, if it keeps to [its own slice](Self::has_own_slices).
+    pub fn own_slice(&self, worker: u32) -> Option<Self> {
+        if !self.has_own_slices {
+            return None;
+        }
+        let block_bytes = u64::from(self.block_bytes);
+        let pitch_bytes = block_bytes.next_multiple_of(self.stride_bytes());
+        let pitches = self.span_bytes() / pitch_bytes;
+        let start_of = |worker: u32| {
+            self.range.start
+                + pitches * u64::from(worker) / u64::from(self.options.workers) * pitch_bytes
+        };
+
+        let mut slice = Self { has_own_slices: false, ..self.clone() };
+        slice.options.workers = 1;
+        slice.range.start = start_of(worker);
+        if worker + 1 < self.options.workers {
+            slice.range.end = start_of(worker + 1);
+        }
+        slice.range.end -= slice.span_bytes().saturating_sub(block_bytes) % self.stride_bytes();
+        Some(slice)
     }
 
     /// The block size, or the mean if the sizes vary.

@@ -10,6 +10,7 @@ mod fitting;
 mod load;
 mod purge;
 mod replay;
+mod resuming;
 mod verifiable;
 
 use std::ops::Range;
@@ -24,7 +25,9 @@ pub use replay::TraceAddressMapper;
 
 use crate::drive::EraseMethod;
 use crate::note::Note;
+use crate::plan::PowerCut;
 use crate::self_test::SelfTest;
+use crate::units::Share;
 
 /// One step, as one drive will run it.
 #[derive(Debug, Clone, PartialEq)]
@@ -40,9 +43,18 @@ pub struct Task {
     pub write_cache: Option<bool>,
     /// The name of the external power meter to read during the task.
     pub meter: Option<String>,
-    /// Whether the ledger must record what this task changes, because this task or a later one
-    /// verifies the data. The ledger remembers the last write to each address.
+    /// Whether the ledger tracks what this task changes, so that it can be verified in this run or
+    /// afterwards. The ledger remembers the last write to each address.
     pub needs_ledger: bool,
+    /// Whether this task, or a later one of the run, verifies what this one writes.
+    pub is_checked_in_run: bool,
+    /// Whether the task is a stream (one of a step's concurrent workloads) other than the first.
+    pub runs_with_previous: bool,
+    /// Whether the task is a stream whose span overlaps that of another, and one of the two changes
+    /// the drive.
+    pub shares_addresses: bool,
+    /// Whether the task can go on from where it was interrupted. A measurement cannot.
+    pub can_resume: bool,
     /// Whether to record a time series of the task's rate, because the step is covered by a cliff
     /// report, which looks for a sudden change in rate.
     pub needs_profile: bool,
@@ -96,6 +108,10 @@ impl Task {
             write_cache: None,
             meter: None,
             needs_ledger: false,
+            is_checked_in_run: false,
+            runs_with_previous: false,
+            shares_addresses: false,
+            can_resume: false,
             needs_profile: false,
             next_round: None,
             notes: Vec::new(),
@@ -125,6 +141,28 @@ impl Task {
             | TaskAction::Skip
             | TaskAction::NotForThisBay => false,
         }
+    }
+
+    /// Returns the task that reads back and checks all that a run has written to a drive.
+    pub fn verify_all(capacity_bytes: u64) -> Self {
+        let mut load = Load::zeros(0..capacity_bytes);
+        load.reads = Share::ALL;
+        load.options.verifies = true;
+        Self { capacity_bytes, needs_ledger: true, ..Self::new(TaskAction::Transfer(load)) }
+    }
+
+    /// The addresses that the task may change, if it [changes](Self::changes_data) any.
+    pub fn changed_range(&self) -> Range<u64> {
+        match &self.action {
+            TaskAction::Transfer(load) => load.range.clone(),
+            TaskAction::Trim(range) => range.clone(),
+            _ => 0..self.capacity_bytes,
+        }
+    }
+
+    /// The cut of the drive's power that ends the task, if one does.
+    pub fn power_cut(&self) -> Option<&PowerCut> {
+        self.load()?.options.power_cut.as_ref()
     }
 
     /// Whether the data that the task writes may be read back and checked, by it or a later task.

@@ -1,7 +1,8 @@
 //! The keys that say what data a step writes, when that data is durable, and how it is checked.
 
 use ssdrig_model::plan::StepKind;
-use ssdrig_model::units::Share;
+use ssdrig_model::text::Complaint;
+use ssdrig_model::units::{self, Share};
 
 use super::{Key, ValueType, read_flag, takes_data, writes};
 use crate::values::{self, NormalValue};
@@ -56,6 +57,32 @@ pub(super) static KEYS: &[Key] = &[
         value_type: ValueType::Boolean,
         applies_to: |kind| kind.is_workload() && writes(kind),
         read: |draft, node| read_flag(&mut draft.options.order.trims_first, node),
+    },
+    Key {
+        name: "cut_power_after",
+        about: "End the step after this long by cutting the drive's power, with I/O in flight",
+        value_type: ValueType::Text,
+        applies_to: writes,
+        read: |draft, node| {
+            let after = units::parse_duration(node.text()?)?;
+            if after.is_zero() {
+                return Err(Complaint::new("`cut_power_after` is zero")
+                    .help("give the step time to write first, as in \"20s\""));
+            }
+            draft.cut_power_after = Some(after);
+            Ok(NormalValue::text(units::format_duration(after)))
+        },
+    },
+    Key {
+        name: "power_hook",
+        about: "The hook in the agent's agent.toml that cycles the drive's power, for cut_power_after",
+        value_type: ValueType::Text,
+        applies_to: writes,
+        read: |draft, node| {
+            let name = values::program_name(node)?;
+            draft.power_hook = Some(name.clone());
+            Ok(NormalValue::Text(name))
+        },
     },
     Key {
         name: "verify",

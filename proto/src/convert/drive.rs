@@ -7,13 +7,13 @@ use ssdrig_model::drive::{
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 
+use super::run::parse_run_key;
 use super::{Malformed, WireEnum, convert_all, impl_wire_enum};
 use crate::v1;
 
 impl_wire_enum!(Medium as v1::Medium: Device, File, Simulated, Imported);
 impl_wire_enum!(EraseMethod as v1::EraseMethod: Format, Sanitize, SecureErase);
 impl_wire_enum!(WriteCacheSupport as v1::Cache: Unknown, Absent, Switchable);
-impl_wire_enum!(OutageKind as v1::OutageKind: Held, Missing, Quarantined, Unready);
 
 impl From<&Drive> for v1::Drive {
     fn from(drive: &Drive) -> Self {
@@ -89,7 +89,19 @@ impl TryFrom<v1::Drive> for Drive {
 
 impl From<Outage> for v1::Outage {
     fn from(outage: Outage) -> Self {
-        Self { kind: outage.kind.number(), reason: outage.reason }
+        let mut holds_run_key = None;
+        let kind = match outage.kind {
+            OutageKind::Held => v1::OutageKind::Held,
+            OutageKind::Missing => v1::OutageKind::Missing,
+            OutageKind::Quarantined => v1::OutageKind::Quarantined,
+            OutageKind::Unready => v1::OutageKind::Unready,
+            // The first release refuses a kind that it does not know, and treats this one rightly.
+            OutageKind::Holding(key) => {
+                holds_run_key = Some(key.0.to_vec());
+                v1::OutageKind::Quarantined
+            }
+        };
+        Self { kind: kind.into(), reason: outage.reason, holds_run_key }
     }
 }
 
@@ -97,7 +109,15 @@ impl TryFrom<v1::Outage> for Outage {
     type Error = Malformed;
 
     fn try_from(outage: v1::Outage) -> Result<Self, Malformed> {
-        Ok(Self { kind: OutageKind::from_number(outage.kind)?, reason: outage.reason })
+        let kind = match (outage.kind(), outage.holds_run_key) {
+            (v1::OutageKind::Quarantined, Some(key)) => OutageKind::Holding(parse_run_key(key)?),
+            (v1::OutageKind::Quarantined, None) => OutageKind::Quarantined,
+            (v1::OutageKind::Held, _) => OutageKind::Held,
+            (v1::OutageKind::Missing, _) => OutageKind::Missing,
+            (v1::OutageKind::Unready, _) => OutageKind::Unready,
+            (v1::OutageKind::Unspecified, _) => return Err(Malformed("OutageKind")),
+        };
+        Ok(Self { kind, reason: outage.reason })
     }
 }
 

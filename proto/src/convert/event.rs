@@ -33,7 +33,10 @@ impl From<&Entry> for v1::Entry {
             Event::PassedBarrier(step, at) => {
                 WireEvent::Released(v1::Released { step: *step, unix_ns: unix_ns(*at) })
             }
-            Event::Retried(step) => WireEvent::Retried(*step),
+            Event::Retried(step) | Event::Resumed(step) => WireEvent::Retried(*step),
+            Event::LedgerUpdated(update) => {
+                WireEvent::LedgerUpdated(Box::new(update.as_ref().into()))
+            }
             Event::StepStarted(row_id) => WireEvent::StepStarted((*row_id).into()),
             Event::Sampled(row_id, sample) => WireEvent::Sampled(sample_to_wire(*row_id, sample)),
             Event::StepEnded(row_id, result) => {
@@ -51,7 +54,8 @@ impl From<&Entry> for v1::Entry {
         // `ReachedBarrierSteady` is sent as `arrived` with the `steady` flag set, so that a reader
         // that does not know the flag still sees an ordinary `arrived`.
         let steady = matches!(entry.event, Event::ReachedBarrierSteady(_));
-        Self { part: entry.part, event: Some(event), steady }
+        let resumes = matches!(entry.event, Event::Resumed(_));
+        Self { part: entry.part, event: Some(event), steady, resumes }
     }
 }
 
@@ -67,7 +71,11 @@ impl TryFrom<v1::Entry> for Entry {
             WireEvent::Released(released) => {
                 Event::PassedBarrier(released.step, time_from_unix_ns(released.unix_ns))
             }
+            WireEvent::Retried(step) if entry.resumes => Event::Resumed(step),
             WireEvent::Retried(step) => Event::Retried(step),
+            WireEvent::LedgerUpdated(update) => {
+                Event::LedgerUpdated(Box::new((*update).try_into()?))
+            }
             WireEvent::StepStarted(row_id) => Event::StepStarted(row_id.into()),
             WireEvent::Sampled(sample) => {
                 Event::Sampled(convert_required(sample.cell, "cell")?, sample_from_wire(&sample))

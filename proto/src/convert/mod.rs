@@ -9,6 +9,7 @@ mod event;
 mod first_release;
 mod gate;
 mod health;
+mod ledger;
 mod measurement;
 mod metric;
 mod night;

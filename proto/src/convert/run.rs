@@ -9,7 +9,7 @@ use ssdrig_model::drive::Isolation;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::plan::{DriveCount, MAX_BAYS, Target};
+use ssdrig_model::plan::{DriveCount, MAX_BAYS, OnInterrupt, Target};
 use ssdrig_model::run::{RunFilter, RunState, RunSummary};
 use ssdrig_model::selector::Selector;
 
@@ -20,6 +20,7 @@ use super::{
 use crate::v1;
 
 impl_wire_enum!(Isolation as v1::Isolation: Drive, Link, Host);
+impl_wire_enum!(OnInterrupt as v1::OnInterrupt: Retry, Resume, Stop);
 impl_wire_enum!(RunState as v1::RunState: Queued, Running, Finished, Cancelled);
 impl_wire_enum!(
     Outcome as v1::Outcome:
@@ -51,6 +52,8 @@ impl From<&Header> for v1::RunHeader {
             deadline_unix_ns: header.queue_options.deadline.map(unix_ns),
             references: header.baseline_figures.iter().map(Into::into).collect(),
             annotations: annotations_unless_empty(&header.annotations),
+            keeps_ledgers: header.keeps_ledgers,
+            verified_run: header.verified_run.as_deref().map(|run| Box::new(run.into())),
         }
     }
 }
@@ -86,6 +89,12 @@ impl TryFrom<v1::RunHeader> for Header {
             },
             baseline_figures: convert_all(header.references)?,
             annotations: header.annotations.unwrap_or_default().into(),
+            keeps_ledgers: header.keeps_ledgers,
+            verified_run: header
+                .verified_run
+                .map(|run| (*run).try_into())
+                .transpose()?
+                .map(Box::new),
         })
     }
 }
@@ -153,6 +162,8 @@ impl From<&Target> for v1::Target {
             isolate: target.isolate.number(),
             stripe_bytes: target.stripe_bytes,
             retries: target.retries,
+            on_interrupt: target.on_interrupt.number(),
+            verifiable: target.is_verifiable,
             barrier_timeout_ns: duration_to_ns(target.barrier_timeout),
             together: target.together,
             only_reads: target.only_reads,
@@ -170,6 +181,12 @@ impl TryFrom<v1::Target> for Target {
             isolate: Isolation::from_number(target.isolate)?,
             stripe_bytes: target.stripe_bytes.filter(|bytes| *bytes > 0),
             retries: target.retries,
+            // The first release has no such key.
+            on_interrupt: match target.on_interrupt {
+                0 => OnInterrupt::Retry,
+                number => OnInterrupt::from_number(number)?,
+            },
+            is_verifiable: target.verifiable,
             barrier_timeout: Duration::from_nanos(target.barrier_timeout_ns),
             together: target.together,
             only_reads: target.only_reads,

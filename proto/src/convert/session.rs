@@ -5,7 +5,7 @@
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::PartId;
-use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
+use ssdrig_model::session::{Assignment, AttemptStart, FromAgent, Hello, ToAgent};
 
 use super::first_release::reduced_for_first_release;
 use super::run::parse_run_key;
@@ -91,11 +91,16 @@ impl From<&ToAgent> for v1::OpenSessionResponse {
                 if let Some(reduced) = reduced_for_first_release(&header) {
                     full_header = Some(std::mem::replace(&mut header, reduced));
                 }
+                let ledgers = assignment.start.ledgers.iter();
                 WireToAgent::Assign(Box::new(v1::Assignment {
                     header: Some(header),
                     full_header,
                     part: Some((&assignment.part).into()),
-                    first_step: assignment.first_step,
+                    first_step: assignment.start.first_step,
+                    resumes: assignment.start.resumes,
+                    ledgers: ledgers
+                        .map(|(bay, record)| v1::Ledger::for_bay(*bay, record))
+                        .collect(),
                     drives: assignment.drives.iter().map(Into::into).collect(),
                 }))
             }
@@ -135,7 +140,15 @@ impl TryFrom<v1::OpenSessionResponse> for ToAgent {
                     _ => convert_required(assign.header, "header")?,
                 },
                 part: convert_required(assign.part, "part")?,
-                first_step: assign.first_step,
+                start: AttemptStart {
+                    first_step: assign.first_step,
+                    resumes: assign.resumes,
+                    ledgers: assign
+                        .ledgers
+                        .into_iter()
+                        .map(v1::Ledger::into_record)
+                        .collect::<Result<_, _>>()?,
+                },
                 drives: convert_all(assign.drives)?,
             })),
             WireToAgent::Acknowledge(ack) => {

@@ -1,9 +1,13 @@
 //! Tests that values survive a conversion to messages and back, and that bad messages are refused.
 
+use std::time::{Duration, SystemTime};
+
 use ssdrig_model::event::Entry;
 use ssdrig_model::fixtures::drive;
 use ssdrig_model::ids::PartId;
+use ssdrig_model::ledger::*;
 use ssdrig_model::run::{Run, RunSummary};
+use ssdrig_model::session::AttemptStart;
 use ssdrig_model::session::{Assignment, FromAgent, ToAgent};
 use ssdrig_plan_compiler::fixtures::{finished_run, header};
 
@@ -27,10 +31,51 @@ fn a_whole_run_crosses_the_wire_unchanged() {
     let assignment = ToAgent::Assign(Box::new(Assignment {
         header,
         part,
-        first_step: 1,
+        start: AttemptStart { first_step: 1, resumes: true, ledgers: [(0, ledger())].into() },
         drives: vec![drive("a")],
     }));
     assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&assignment).into()), assignment);
+}
+
+/// Returns a ledger in which no field has its default value.
+fn ledger() -> LedgerRecord {
+    let time = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+    let warmup_end = Some(WarmupEnd { drawn_ios: 9, is_last_unsent: true });
+    let layer = LayerRecord {
+        step: 1,
+        range: 512..4096,
+        is_tracked: true,
+        earlier_bytes: 1024,
+        resumption: Some(Resumption { count: 2, elapsed: Duration::from_secs(3), done: vec![4] }),
+        elapsed: Duration::from_millis(5),
+        has_ended: true,
+        fate: Fate::AtRisk,
+        workers: vec![WorkerRecord {
+            done: 8,
+            sent: 7,
+            completed: 6,
+            durable: 5,
+            digest: u64::MAX,
+            warmup_end,
+        }],
+    };
+    let head = LedgerHead {
+        nonce: u64::MAX - 1,
+        began_unix_ms: 11,
+        earlier_data: vec![DataMark { nonce: 12, serial_limit: 13 }],
+        first_layer_number: 14,
+        stripe_members: 2,
+        attachment: "boot".to_owned(),
+        write_mark: Some("mark".to_owned()),
+        inconclusive: Some("a cut was missed".to_owned()),
+    };
+    LedgerRecord {
+        head,
+        layers: vec![layer],
+        ended: Some(time(20)),
+        has_gap: true,
+        started: Some(time(10)),
+    }
 }
 
 #[test]
@@ -39,15 +84,20 @@ fn an_agent_gets_the_gates_that_an_older_agent_could_not_read() {
         gate = [{ step = 'fill', direction = 'write', at_least = 1 }]";
     let header = header(plan, 1);
     let part = PartId { run: header.key, index: 0, attempt: 1 };
-    let assignment =
-        ToAgent::Assign(Box::new(Assignment { header, part, first_step: 0, drives: Vec::new() }));
+    let assignment = ToAgent::Assign(Box::new(Assignment {
+        header,
+        part,
+        start: AttemptStart::default(),
+        drives: Vec::new(),
+    }));
     assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&assignment).into()), assignment);
 }
 
 #[test]
 fn an_outcome_from_a_newer_version_is_not_mistaken_for_a_pass() {
     let ending = v1::Ending { outcome: 99, ..Default::default() };
-    let entry = v1::Entry { part: 0, event: Some(v1::entry::Event::Ended(ending)), steady: false };
+    let entry =
+        v1::Entry { part: 0, event: Some(v1::entry::Event::Ended(ending)), ..Default::default() };
     assert_eq!(Entry::try_from(entry), Err(Malformed("Outcome")));
 }
 

@@ -1,7 +1,11 @@
-//! Converts what a step found when it read data back and checked it.
+//! Converts what a step found when it read data back and checked it, and how a power cut went.
 
-use ssdrig_model::verification::{Flaw, Flaws, Verification};
+use std::time::Duration;
 
+use ssdrig_model::measurement::PowerCutResult;
+use ssdrig_model::verification::{Flaw, Flaws, PowerLossDamage, Verification};
+
+use super::duration_to_ns;
 use crate::v1;
 
 impl From<&Verification> for v1::Verification {
@@ -12,6 +16,8 @@ impl From<&Verification> for v1::Verification {
             corrupt: Some((&verification.corrupt).into()),
             stale: Some((&verification.stale).into()),
             misplaced: Some((&verification.misplaced).into()),
+            unordered_bytes: verification.unordered_bytes,
+            power_loss: verification.power_loss.as_deref().map(Into::into),
         }
     }
 }
@@ -24,6 +30,8 @@ impl From<v1::Verification> for Verification {
             corrupt: verification.corrupt.unwrap_or_default().into(),
             stale: verification.stale.unwrap_or_default().into(),
             misplaced: verification.misplaced.unwrap_or_default().into(),
+            unordered_bytes: verification.unordered_bytes,
+            power_loss: verification.power_loss.map(|damage| Box::new(damage.into())),
         }
     }
 }
@@ -54,5 +62,36 @@ impl From<v1::Flaw> for Flaw {
     fn from(flaw: v1::Flaw) -> Self {
         let end = flaw.offset.saturating_add(flaw.bytes);
         Self { range: flaw.offset..end, belongs_at: flaw.belongs_at }
+    }
+}
+
+impl From<&PowerLossDamage> for v1::PowerLossDamage {
+    fn from(damage: &PowerLossDamage) -> Self {
+        let [lost_flushed, torn, corrupt, old_data] =
+            damage.flaws().map(|(_, flaws)| Some(flaws.into()));
+        Self { lost_flushed, torn, corrupt, old_data }
+    }
+}
+
+impl From<v1::PowerLossDamage> for PowerLossDamage {
+    fn from(damage: v1::PowerLossDamage) -> Self {
+        Self {
+            lost_flushed: damage.lost_flushed.unwrap_or_default().into(),
+            torn: damage.torn.unwrap_or_default().into(),
+            corrupt: damage.corrupt.unwrap_or_default().into(),
+            old_data: damage.old_data.unwrap_or_default().into(),
+        }
+    }
+}
+
+impl From<PowerCutResult> for v1::PowerCutResult {
+    fn from(PowerCutResult { happened, came_back, back_after }: PowerCutResult) -> Self {
+        Self { happened, came_back, back_after_ns: back_after.map(duration_to_ns) }
+    }
+}
+
+impl From<v1::PowerCutResult> for PowerCutResult {
+    fn from(v1::PowerCutResult { happened, came_back, back_after_ns }: v1::PowerCutResult) -> Self {
+        Self { happened, came_back, back_after: back_after_ns.map(Duration::from_nanos) }
     }
 }

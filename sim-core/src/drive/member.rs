@@ -66,7 +66,9 @@ impl Member {
         let bytes = drive.member_capacity_bytes();
         let medium = match drive.medium() {
             MediumSpec::Ssd(ssd) => Medium::Ssd(Box::new(Ssd::new(ssd, bytes, stamp_mode)?)),
-            MediumSpec::Disk(disk) => Medium::Disk(Disk::new(disk, bytes, stamp_mode)),
+            MediumSpec::Disk(disk) => {
+                Medium::Disk(Disk::new(disk, bytes, drive.quirks.ignores_flush, stamp_mode))
+            }
         };
         Ok(Self { medium, route, bus_port, inbox: VecDeque::new(), has_inbox_event: false })
     }

@@ -140,6 +140,31 @@ impl Drive {
         }
     }
 
+    /// Cuts the power at `now_ns`. The drive fails every command until the power is restored.
+    pub fn cut_power(&mut self, now_ns: u64) {
+        self.faults.is_power_off = true;
+        for member in &mut self.members {
+            let volatile = match &mut member.medium {
+                Medium::Ssd(ssd) => &mut ssd.volatile,
+                Medium::Disk(disk) => &mut disk.volatile,
+            };
+            if let Some(volatile) = volatile {
+                volatile.cut_ns.get_or_insert(now_ns);
+            }
+        }
+    }
+
+    /// Restores the power. The drive has lost what was in its volatile buffer at the cut.
+    pub fn restore_power(&mut self, now_ns: u64) {
+        self.faults.is_power_off = false;
+        for member in &mut self.members {
+            match &mut member.medium {
+                Medium::Ssd(ssd) => ssd.restore_power(now_ns),
+                Medium::Disk(disk) => disk.restore_power(),
+            }
+        }
+    }
+
     /// Has each SSD member do the idle-time garbage collection that is due by `now_ns`.
     pub fn run_idle_gc(&mut self, now_ns: u64) {
         for member in &mut self.members {

@@ -28,7 +28,7 @@ pub(crate) struct DriveSpec {
     flash: Option<FlashSpec>,
     slc_cache: Option<SlcCacheSpec>,
     #[serde(default)]
-    quirks: QuirksSpec,
+    pub quirks: QuirksSpec,
     disk: Option<DiskSpec>,
     pub power: Option<PowerSpec>,
     #[serde(default, rename = "fault")]
@@ -103,7 +103,8 @@ pub(crate) struct ControllerSpec {
     /// goes on the flash, such as compression. The rate counts the bytes after compression. Without
     /// this key, encoding takes no time.
     pub encode_mb_per_s: Option<f64>,
-    /// Whether capacitors keep the write buffer safe, so that a flush need not program anything.
+    /// Whether capacitors keep the write buffer safe in a power cut, so that a flush need not program
+    /// anything.
     #[serde(default)]
     pub power_loss_protection: bool,
 }
@@ -177,6 +178,9 @@ pub(crate) struct QuirksSpec {
     /// drive is erased, garbage collection copies at least this fraction of each victim superblock,
     /// even if the data has been trimmed or overwritten.
     pub sandforce_trim_fault: Option<f64>,
+    /// Whether the drive completes a flush at once, and leaves its volatile buffer as it is.
+    #[serde(default)]
+    pub ignores_flush: bool,
 }
 
 /// The `[disk]` table, which describes a hard disk.

@@ -159,6 +159,12 @@ impl Flash {
         self.buffer_accepted_ns
     }
 
+    /// Returns the time at which the last page that the write buffer was given is on flash.
+    pub fn last_page_programmed_ns(&self) -> u64 {
+        let slots = self.buffer_slot_free_ns.len();
+        self.buffer_slot_free_ns[(self.next_buffer_slot + slots - 1) % slots]
+    }
+
     /// Returns the time by which every page in the write buffer is on flash.
     pub fn buffer_drained_ns(&self) -> u64 {
         self.buffer_slot_free_ns.iter().copied().max().unwrap_or(0)

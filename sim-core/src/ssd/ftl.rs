@@ -152,7 +152,7 @@ impl Ftl {
         stamp: u64,
     ) -> u64 {
         let stamp = match self.stamp_mode {
-            StampMode::Keep => Some(stamp),
+            StampMode::Keep | StampMode::KeepWithBuffers => Some(stamp),
             StampMode::Discard => None,
         };
         while !units.is_empty() {

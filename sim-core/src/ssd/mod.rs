@@ -28,6 +28,7 @@ use crate::command::{Command, Counters, INCOMPRESSIBLE, Op, StampMode};
 use crate::link::ArrivalTimes;
 use crate::spec::SsdSpec;
 use crate::timing::{Overhead, Rate, Resource, ns_from_us};
+use crate::volatile::VolatileBuffer;
 
 /// The time that the controller takes to unmap one unit for a TRIM.
 const TRIM_NS_PER_UNIT: u64 = 10;
@@ -59,6 +60,9 @@ pub(crate) struct Ssd {
     /// The time by which every read-modify-write so far has read its old data.
     read_modify_write_ready_ns: u64,
     power_loss_protection: bool,
+    ignores_flush: bool,
+    /// The writes that a power cut could lose, if the simulation has power cuts.
+    pub volatile: Option<Box<VolatileBuffer>>,
     ftl: Ftl,
     /// The number of block erases that all of the flash together is rated for.
     rated_erases: u64,
@@ -85,6 +89,8 @@ impl Ssd {
             min_granules_per_unit: (min_granules.ceil() as u32).max(1),
             read_modify_write_ready_ns: 0,
             power_loss_protection: controller.power_loss_protection,
+            ignores_flush: spec.quirks.ignores_flush,
+            volatile: VolatileBuffer::for_mode(stamp_mode),
             ftl: Ftl::new(spec, capacity_bytes, stamp_mode)?,
             rated_erases: blocks * u64::from(flash.rated_cycles),
             idle_gc_delay_ns: gc.idle.map_or(NEVER_NS, |idle| ns_from_us(idle.after_ms * 1e3)),
@@ -154,10 +160,13 @@ impl Ssd {
 
         let done_ns = match command.op {
             Op::Read => self.ftl.read(received_ns, touched_units(command)),
+            Op::Write if self.volatile.is_some() => {
+                self.write_through_buffer(command, overhead_ns, decoded_ns, received_ns, arrival)
+            }
             Op::Write => self.write(command, overhead_ns, decoded_ns, received_ns),
             Op::Trim => self.trim(received_ns, whole_units(command)),
             Op::Flush => self.flush(received_ns),
-            Op::Erase => self.ftl.erase_all(received_ns),
+            Op::Erase => self.erase(received_ns),
         };
         self.next_idle_gc_ns = done_ns.saturating_add(self.idle_gc_delay_ns);
         done_ns
@@ -197,6 +206,59 @@ impl Ssd {
         self.ftl.write(ready_ns, units, granules_per_unit, command.stamp)
     }
 
+    /// Executes a write as [`write`](Self::write) does, and records when it is safe from a power cut.
+    #[inline(never)]
+    fn write_through_buffer(
+        &mut self,
+        command: &Command,
+        overhead_ns: u64,
+        decoded_ns: u64,
+        received_ns: u64,
+        arrival: ArrivalTimes,
+    ) -> u64 {
+        let mut volatile = self.volatile.take().expect("the simulation has power cuts");
+        volatile.forget_safe(arrival.head_ns);
+        let units = touched_units(command);
+        for unit in units.clone() {
+            volatile.push(unit.into(), self.ftl.stamp(unit));
+        }
+
+        let page_before = self.ftl.host_frontier.page;
+        let accepted_ns = self.write(command, overhead_ns, decoded_ns, received_ns);
+        let frontier = self.ftl.host_frontier;
+        if self.power_loss_protection {
+            volatile.make_safe(accepted_ns, 0);
+        } else if frontier.page != page_before {
+            let in_open_page = frontier.granules_in_page.div_ceil(GRANULES_PER_UNIT) as usize;
+            volatile.make_safe(self.ftl.flash.last_page_programmed_ns(), in_open_page);
+        }
+        self.volatile = Some(volatile);
+        accepted_ns
+    }
+
+    /// Turns the power on again, and takes back the writes that were in the buffer when it was cut.
+    pub fn restore_power(&mut self, now_ns: u64) {
+        let Some(volatile) = &mut self.volatile else { return };
+        for lost in volatile.restore_power() {
+            let unit = lost.unit as u32;
+            match lost.old_stamp {
+                // The old copy may have been collected already, so it is written anew.
+                Some(stamp) => {
+                    self.ftl.write(now_ns, unit..unit + 1, GRANULES_PER_UNIT, stamp);
+                }
+                None => self.ftl.unmap(unit..unit + 1),
+            }
+        }
+    }
+
+    #[cold]
+    fn erase(&mut self, at_ns: u64) -> u64 {
+        if let Some(volatile) = &mut self.volatile {
+            volatile.clear();
+        }
+        self.ftl.erase_all(at_ns)
+    }
+
     /// Unmaps `units`, and returns the time at which the TRIM finishes.
     #[inline]
     fn trim(&mut self, at_ns: u64, units: Range<u32>) -> u64 {
@@ -209,16 +271,21 @@ impl Ssd {
         self.book_controller(start_ns, duration_ns)
     }
 
-    /// Returns the time at which every earlier write would survive a loss of power.
+    /// Executes a flush, and returns the time at which the drive says that every earlier write would
+    /// survive a loss of power.
     #[inline(never)]
     fn flush(&mut self, at_ns: u64) -> u64 {
         // The FTL has already placed each earlier write in a page, but the write's data may still
         // be in the encoder or waiting for a read-modify-write. The flush therefore waits for both.
         let ready_ns = at_ns.max(self.encoder.free_ns).max(self.read_modify_write_ready_ns);
-        if self.power_loss_protection {
+        if self.power_loss_protection || self.ignores_flush {
             return ready_ns.max(self.ftl.flash.buffer_accepted_ns());
         }
-        self.ftl.flush(ready_ns)
+        let flushed_ns = self.ftl.flush(ready_ns);
+        if let Some(volatile) = &mut self.volatile {
+            volatile.make_safe(flushed_ns, 0);
+        }
+        flushed_ns
     }
 
     /// Books `duration_ns` of the controller's time, and returns the time at which that work ends.

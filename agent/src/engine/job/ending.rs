@@ -28,8 +28,13 @@ impl Job<'_> {
         requested_halt: Option<Halt>,
         device: &mut impl Device,
     ) {
-        self.end_if_drive_is_lost(device);
-        self.end_if_drive_is_hung();
+        if self.is_in_power_cut() {
+            self.check_power_cut(device);
+        } else {
+            self.end_if_drive_is_lost(device);
+            self.end_if_drive_is_hung();
+            self.update_finished_amount();
+        }
 
         let silence = Duration::from_nanos(self.queue.silence_ns(self.now_ns));
         let is_stuck = silence >= DRAIN_TIMEOUT;
@@ -47,7 +52,10 @@ impl Job<'_> {
     }
 
     fn end_if_drive_is_lost(&mut self, device: &mut impl Device) {
-        if let Err(cause) = device.check_present(self.lane) {
+        // Another worker may have begun a power cut that this one has yet to notice.
+        if let Err(cause) = device.check_present(self.lane)
+            && !self.power_cut.as_ref().is_some_and(|cut| cut.shared.has_begun())
+        {
             self.end_early(JobEnd::DriveFailed(Note::drive_lost(&cause)));
         }
     }
@@ -101,7 +109,7 @@ impl Job<'_> {
 
     /// Makes `end` the job's reason for ending, unless the job already has a reason that is at
     /// least as bad.
-    fn end_early(&mut self, end: JobEnd) {
+    pub(super) fn end_early(&mut self, end: JobEnd) {
         if self.end.as_ref().is_none_or(|earlier| end.is_worse_than(earlier)) {
             self.end = Some(end);
         }
@@ -119,21 +127,13 @@ impl Job<'_> {
         device: &mut impl Device,
         observer: &mut dyn Observer,
     ) {
-        let overlap_length = self.overlap_window.map(|window| window.worker_ended(self.now_ns));
         self.end_if_drive_is_lost(device);
+        let measurement = match self.power_cut.as_mut().and_then(|cut| cut.measurement.take()) {
+            Some(before_cut) => before_cut,
+            None => self.end_measurement(self.end == Some(JobEnd::Done), device, observer),
+        };
+        self.publish_progress();
 
-        // I/Os that were due but never sent still count in the latencies. Otherwise a stall at the
-        // end of a timed step would hide all the waiting that it caused.
-        if self.end == Some(JobEnd::Done) && self.ended_by == Some(StepLimit::Duration) {
-            self.workload.report_unsent(self.deadline_ns, self.now_ns, |op, wait_ns, count| {
-                self.recorder.record_unsent(op, wait_ns, count)
-            });
-        }
-
-        let elapsed_ns = self.now_ns.saturating_sub(self.measured_from_ns);
-        self.emit_sample(elapsed_ns, observer);
-
-        let measurement = self.take_measurement(elapsed_ns, overlap_length, device);
         let result = JobResult {
             end: self.end.expect("a job that is over has a reason to end"),
             measurement,
@@ -145,13 +145,27 @@ impl Job<'_> {
         observer.finished(self.lane, result);
     }
 
-    /// Gathers all that the job has measured. The last sample must have been emitted.
-    fn take_measurement(
+    /// Gives `observer` the last sample, and returns all that the job has measured. `is_done` says
+    /// whether the job has reached its limit.
+    pub(super) fn end_measurement(
         &mut self,
-        elapsed_ns: u64,
-        overlap_length: Option<Duration>,
+        is_done: bool,
         device: &mut impl Device,
+        observer: &mut dyn Observer,
     ) -> Measurement {
+        let overlap_length = self.overlap_window.map(|window| window.worker_ended(self.now_ns));
+
+        // I/Os that were due but never sent still count in the latencies. Otherwise a stall at the
+        // end of a timed step would hide all the waiting that it caused.
+        if is_done && self.ended_by == Some(StepLimit::Duration) {
+            let deadline_ns = self.deadline_ns.min(self.now_ns);
+            self.workload.report_unsent(deadline_ns, self.now_ns, |op, wait_ns, count| {
+                self.recorder.record_unsent(op, wait_ns, count)
+            });
+        }
+        let elapsed_ns = self.now_ns.saturating_sub(self.measured_from_ns);
+        self.emit_sample(elapsed_ns, observer);
+
         let mut measurement = self.recorder.take_measurement();
         measurement.measures_trims = self.workload.measures_trims;
 
@@ -189,12 +203,15 @@ impl Job<'_> {
         if self.workload.due_ns().is_some() {
             measurement.lag = Some(self.recorder.lag);
         }
-        if self.end == Some(JobEnd::Done) && self.workload.transfers_data {
+        if is_done && self.workload.transfers_data {
             measurement.ended_by = self.ended_by;
         }
-        measurement.verification = self.tracker.take().and_then(IoTracker::finish);
-        if let Some(read_back) = self.sequencer.take().and_then(|sequencer| sequencer.read_back) {
-            measurement.verification.get_or_insert_default().merge(read_back.verification);
+        measurement.verification = self.tracker.as_mut().and_then(IoTracker::take_verification);
+        if let Some(sequencer) = &mut self.sequencer
+            && let Some(read_back) = &mut sequencer.read_back
+        {
+            let verification = std::mem::take(&mut read_back.verification);
+            measurement.verification.get_or_insert_default().merge(verification);
         }
         measurement
     }

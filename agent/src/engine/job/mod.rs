@@ -1,6 +1,8 @@
 //! A job is one worker doing one step on one drive. This file keeps the job's queue full and
-//! records its completions. [`ending`] decides when and why the job ends.
+//! records its completions. [`ending`] decides when and why the job ends, and [`cutting`] takes
+//! over if the step ends with a power cut.
 
+mod cutting;
 mod ending;
 
 use std::io;
@@ -9,6 +11,7 @@ use std::time::Duration;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::StepLimit;
 
+use self::cutting::JobCut;
 use super::queue::{BusyByDirection, Queue, Slot};
 use super::recorder::{Recorder, SAMPLE_NS};
 use super::sequencer::Sequencer;
@@ -57,6 +60,10 @@ pub(crate) struct Job<'a> {
     /// The job's connection to the ledger (the record of what each address should hold), if its
     /// writes or its reads are verified.
     tracker: Option<IoTracker<'a>>,
+    /// How much of its share of the step the worker has finished, for the ledger.
+    finished: FinishedAmount,
+    /// The cut of the drive's power that ends the step, if one does.
+    power_cut: Option<Box<JobCut<'a>>>,
     /// How long a read or a write may take before the drive counts as hung.
     io_timeout: Duration,
     queue: Queue,
@@ -97,6 +104,17 @@ pub(crate) struct Job<'a> {
     now_ns: u64,
 }
 
+/// Follows how much of its work a job has finished, with no gaps, at no cost for each I/O.
+#[derive(Debug, Default)]
+struct FinishedAmount {
+    amount: u64,
+    /// An amount that had been sent at some time. It is finished once no older I/O is in flight.
+    candidate: u64,
+    candidate_ns: u64,
+    /// Whether an I/O has failed, and so left a gap.
+    has_gap: bool,
+}
+
 impl<'a> Job<'a> {
     pub fn new(
         lane: usize,
@@ -107,7 +125,7 @@ impl<'a> Job<'a> {
     ) -> Self {
         let busy_by_direction =
             if workload.is_replay() { Some(BusyByDirection::default()) } else { None };
-        let phase = if workload.warmup.is_some() { Phase::WarmUp } else { Phase::Measured };
+        let phase = workload.first_phase();
         let mut sequencer = workload.sequencer.take();
         if let Some(sequencer) = &mut sequencer {
             sequencer.avoids_conflicts |= tracker.as_ref().is_some_and(IoTracker::needs_ordering);
@@ -117,6 +135,8 @@ impl<'a> Job<'a> {
             lane,
             overlap_window,
             tracker,
+            finished: FinishedAmount::default(),
+            power_cut: None,
             io_timeout,
             queue: Queue::new(workload.depth),
             looks_ahead: false,
@@ -333,6 +353,7 @@ impl<'a> Job<'a> {
         if now_ns >= self.next_timer_ns {
             self.handle_timers(device, observer);
         }
+        self.notice_power_cut(device, observer);
     }
 
     /// Ends the warm-up, emits samples and ends a timed step, as each comes due.
@@ -345,6 +366,9 @@ impl<'a> Job<'a> {
 
         if self.phase == Phase::WarmUp {
             self.phase = Phase::Measured;
+            if let Some(tracker) = &mut self.tracker {
+                tracker.record_end_of_warmup(self.workload.position());
+            }
             self.workload.begin_phase(Phase::Measured, self.measured_from_ns);
             self.queue.reset_statistics(self.measured_from_ns);
             self.counters_before = device.counters(self.lane);
@@ -357,15 +381,41 @@ impl<'a> Job<'a> {
             self.emit_sample(self.recorder.sampled_until_ns + SAMPLE_NS, observer);
         }
 
-        if self.now_ns >= self.deadline_ns {
+        if self.now_ns >= self.deadline_ns && !self.begin_power_cut(device) {
             self.end_at_limit(StepLimit::Duration);
         }
         let next_sample_ns = self.measured_from_ns + self.recorder.sampled_until_ns + SAMPLE_NS;
         self.next_timer_ns = self.deadline_ns.min(next_sample_ns);
     }
 
+    /// Brings the amount of work that is finished up to date.
+    fn update_finished_amount(&mut self) {
+        let finished = &mut self.finished;
+        if self.phase == Phase::WarmUp || finished.has_gap {
+            return;
+        }
+        match self.queue.oldest() {
+            None => finished.amount = self.workload.amount_sent(),
+            Some(oldest) if oldest.sent_ns >= finished.candidate_ns => {
+                finished.amount = finished.candidate
+            }
+            Some(_) => return,
+        }
+        finished.candidate = self.workload.amount_sent();
+        finished.candidate_ns = self.now_ns;
+    }
+
+    /// Tells the ledger how far the job has got.
+    fn publish_progress(&mut self) {
+        self.update_finished_amount();
+        if let Some(tracker) = &mut self.tracker {
+            tracker.publish(self.finished.amount);
+        }
+    }
+
     /// Ends the current sample `end_ns` after the start of measuring, and gives it to `observer`.
     fn emit_sample(&mut self, end_ns: u64, observer: &mut dyn Observer) {
+        self.publish_progress();
         // A step ends at whichever limit it reaches first, so its progress is the greater share.
         let mut progress = self.workload.progress().unwrap_or(0.0);
         if let Some(duration) = self.workload.duration {
@@ -383,6 +433,10 @@ impl<'a> Job<'a> {
             return;
         }
 
+        if self.is_in_power_cut() {
+            return self.complete_in_power_cut(completion);
+        }
+
         let completed = self.queue.complete(completion.slot, self.now_ns);
         let Slot { io, sent_ns, due_ns, phase_when_sent } = completed;
         if let Some(busy) = &mut self.busy_by_direction {
@@ -394,6 +448,7 @@ impl<'a> Job<'a> {
 
         let has_succeeded = matches!(completion.result, Ok(bytes) if bytes == io.bytes);
         if !has_succeeded {
+            self.finished.has_gap = true;
             self.end_for_failed_io(io, &completion.result, device);
             return;
         }

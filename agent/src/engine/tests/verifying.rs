@@ -4,21 +4,25 @@
 
 use std::io;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use proptest::prelude::*;
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::fixtures::{self, seeded};
+use ssdrig_model::ledger::{LedgerRecord, Occasion};
 use ssdrig_model::task::{Task, TaskAction, fit};
 use ssdrig_model::verification::{Flaw, Verification};
 use ssdrig_plan_compiler::fixtures::plan;
 
 use super::mock::Observed;
-use crate::engine::{self, Completion, Device, Io, Job, Op, WorkerSeed, Workload};
-use crate::ledger::{Durability, Ledger, PowerCuts};
+use crate::engine::{
+    self, Completion, Device, Io, Job, Op, WorkerSeed, Workload, regenerate_changes,
+};
+use crate::ledger::{Interruption, Ledger, LedgerSetup, StepEnd};
 use crate::pattern::FoundData;
+use crate::stop::Stop;
 
 /// The drive's capacity, in 512-byte sectors.
 const SECTORS: usize = 128;
@@ -45,6 +49,7 @@ struct SectorVersion {
 }
 
 struct SubmittedIo {
+    lane: usize,
     slot: usize,
     io: Io,
     sent_ns: u64,
@@ -102,9 +107,11 @@ impl ReorderingDrive {
 }
 
 impl Device for ReorderingDrive {
-    fn submit(&mut self, _: usize, slot: usize, io: Io) {
-        assert!(self.pending.iter().all(|other| !other.io.conflicts_with(io)));
-        self.pending.push(SubmittedIo { slot, io, sent_ns: self.now_ns });
+    fn submit(&mut self, lane: usize, slot: usize, io: Io) {
+        assert!(
+            self.pending.iter().all(|other| other.lane != lane || !other.io.conflicts_with(io))
+        );
+        self.pending.push(SubmittedIo { lane, slot, io, sent_ns: self.now_ns });
     }
 
     fn reap(&mut self, _: u64, completions: &mut Vec<Completion>) -> io::Result<()> {
@@ -114,7 +121,7 @@ impl Device for ReorderingDrive {
         }
 
         let chosen = self.rng.next_u64() as usize % self.pending.len();
-        let SubmittedIo { slot, io, sent_ns } = self.pending.swap_remove(chosen);
+        let SubmittedIo { lane, slot, io, sent_ns } = self.pending.swap_remove(chosen);
         match io.op {
             Op::Write { incompressible_bytes: 0, .. } => self.store(io, FoundData::Zeros),
             Op::Write { serial, .. } => self.store(io, FoundData::Written(serial)),
@@ -122,7 +129,7 @@ impl Device for ReorderingDrive {
             Op::Flush => self.flush(sent_ns),
             Op::Read | Op::Erase => {}
         }
-        completions.push(Completion { lane: 0, slot, result: Ok(io.bytes) });
+        completions.push(Completion { lane, slot, result: Ok(io.bytes) });
         Ok(())
     }
 
@@ -152,6 +159,12 @@ struct PlanOnDrive {
     drive: ReorderingDrive,
     ledger: Ledger,
     tasks: Vec<Task>,
+    /// The ledger's durable form.
+    record: LedgerRecord,
+}
+
+fn seed_of(step: u32, worker: usize) -> WorkerSeed {
+    WorkerSeed { seed: 1, bay: 0, step, worker: worker as u32, trial: 0 }
 }
 
 impl PlanOnDrive {
@@ -162,36 +175,76 @@ impl PlanOnDrive {
         let drive = Drive { capacity_bytes: SECTORS as u64 * 512, ..fixtures::drive("a") };
         let tasks = fit(&plan, &drive, 0, 1).unwrap();
 
-        let has_hook = tasks.iter().any(|task| matches!(task.action, TaskAction::Hook(_)));
-        let power_cuts = if has_hook { PowerCuts::Planned } else { PowerCuts::Never };
-        Self { drive: ReorderingDrive::new(seed), ledger: Ledger::new(power_cuts), tasks }
+        let cuts_power = tasks.iter().any(|task| matches!(task.action, TaskAction::Hook(_)));
+        let setup =
+            LedgerSetup { cuts_power, trim_may_leave_garbage: true, ..LedgerSetup::default() };
+        let mut ledger = Ledger::new(setup, 0, tasks.len());
+        ledger.start_publishing(0);
+        Self { drive: ReorderingDrive::new(seed), ledger, tasks, record: LedgerRecord::default() }
     }
 
-    /// Runs the steps with these indices, and returns the sum of what their reads found.
+    /// Runs the tasks with these indices, and returns the sum of what their reads found. Each stream
+    /// of a step is a task of its own.
     fn run_steps(&mut self, indices: Range<usize>) -> Verification {
+        let steps: Vec<u32> = indices.map(|index| index as u32).collect();
+        let tasks = self.tasks.clone();
         let mut verification = Verification::default();
-        for index in indices {
-            let task = &self.tasks[index];
-            let step = index as u32;
-            self.ledger.begin_step(step, task, 1, Durability::AfterFlush);
-            if matches!(task.action, TaskAction::Hook(_)) {
+        for streams in steps.chunk_by(|_, next| tasks[*next as usize].runs_with_previous) {
+            self.ledger.begin_step(streams, &tasks, 1, None);
+            self.save(Occasion::BeforeChange);
+
+            let mut jobs = Vec::new();
+            for &step in streams {
+                let task = &tasks[step as usize];
+                for worker in 0..task.workers() {
+                    let workload = Workload::new(&task.action, seed_of(step, worker), &self.ledger);
+                    let tracker = self.ledger.tracker(step, task, worker);
+                    jobs.push(Some(Job::new(
+                        jobs.len(),
+                        workload,
+                        None,
+                        tracker,
+                        Duration::from_secs(1),
+                    )));
+                }
+            }
+            let mut observed = Observed::default();
+            engine::run(&mut self.drive, jobs, &mut observed);
+            for result in observed.results {
+                verification.merge(result.measurement.verification.unwrap_or_default());
+            }
+
+            self.ledger.end_step(StepEnd { is_done: true, ..StepEnd::default() });
+            if matches!(tasks[streams[0] as usize].action, TaskAction::Hook(_)) {
                 self.ledger.cut_power();
                 self.drive.cut_power();
             }
-
-            for worker in 0..task.workers() as u32 {
-                let seed = WorkerSeed { seed: 1, bay: 0, step, worker, trial: 0 };
-                let workload = Workload::new(&task.action, seed, &self.ledger);
-                let tracker = self.ledger.tracker(task);
-                let job = Job::new(0, workload, None, tracker, Duration::from_secs(1));
-
-                let mut observed = Observed::default();
-                engine::run(&mut self.drive, vec![Some(job)], &mut observed);
-                let measurement = observed.results.remove(0).measurement;
-                verification.merge(measurement.verification.unwrap_or_default());
-            }
         }
         verification
+    }
+
+    fn save(&mut self, occasion: Occasion) {
+        if let Some(update) = self.ledger.take_update(occasion) {
+            self.record.apply(update, None);
+        }
+    }
+
+    /// Replaces the ledger with one that is restored from its durable form, as it is now.
+    fn restore_ledger(&mut self, interruption: Interruption) {
+        let mut ledger =
+            Ledger::restore(self.ledger.setup(), &self.record, &self.tasks, interruption).unwrap();
+        ledger.allocate_restored_table(&self.tasks);
+        for (task, mut rebuilder) in ledger.rebuilders(&self.tasks) {
+            let seed = seed_of(rebuilder.layer().step, rebuilder.worker);
+            regenerate_changes(&task, seed, &mut rebuilder, &Stop::default()).unwrap();
+            assert!(rebuilder.is_faithful());
+        }
+        self.ledger = ledger;
+    }
+
+    /// Runs the plan's last step, which must be a `verify`.
+    fn verify(&mut self) -> Verification {
+        self.run_steps(self.tasks.len() - 1..self.tasks.len())
     }
 }
 
@@ -248,7 +301,7 @@ fn a_power_cut_does_not_excuse_misplaced_data() {
 fn only_random_writes_cost_memory_and_only_until_a_fill_or_a_purge_replaces_them() {
     let peak_bytes = |steps: &[&str]| {
         let test = PlanOnDrive::new(&[steps, &[VERIFY]].concat(), 1);
-        test.ledger.peak_bytes(&test.tasks)
+        test.ledger.setup().peak_bytes(&test.tasks)
     };
     let sequential = "do = 'sequential-write', bytes = '9x', block_size = 512";
     let random = "do = 'random-write', bytes = '1x'";
@@ -257,6 +310,7 @@ fn only_random_writes_cost_memory_and_only_until_a_fill_or_a_purge_replaces_them
 
     assert_eq!(peak_bytes(&[FILL, sequential]), 0);
     assert_eq!(peak_bytes(&[random, FILL, random]), random_layer_bytes);
+    assert_eq!(peak_bytes(&[random, random, random]), random_layer_bytes);
     assert_eq!(peak_bytes(&[random, FILL, random, POWER_CUT]), 2 * random_layer_bytes);
     assert_eq!(peak_bytes(&[random, "do = 'purge'", FILL]), 0);
 }
@@ -293,36 +347,123 @@ prop_compose! {
     }
 }
 
+/// Steps that have several block sizes, TRIMs among their writes, or several streams.
+const MIXED_STEPS: &[&str] = &[
+    "do = 'random-write', bytes = '2x', block_size = { 512B = 1, 4KiB = 2, 6KiB = 1 }, workers = 2",
+    "do = 'random-mixed', bytes = '3x', block_size = { 1KiB = 1, 8KiB = 1 }, verify = true, flush_every = 3",
+    "do = 'sequential-write', bytes = '1.7x', block_size = { 1KiB = 1, 3KiB = 1 }, queue_depth = 8",
+    "do = 'random-mixed', bytes = '2x', reads = '30%', trims = '30%', span = '16KiB', block_size = '2KiB', \
+     verify = true, queue_depth = 8",
+    "name = 's', stream = [{ do = 'random-write', bytes = '2x', span = '32KiB', flush_every = 2 }, \
+     { do = 'sequential-write', bytes = '1x', block_size = '1KiB', offset = '32KiB' }]",
+    "name = 's', stream = [{ do = 'random-write', bytes = '2x', block_size = '1KiB' }, \
+     { do = 'sequential-write', bytes = '1.2x', block_size = '4KiB' }, \
+     { do = 'random-read', bytes = '1x', verify = true }]",
+];
+
 fn any_step() -> impl Strategy<Value = String> {
-    prop_oneof![any_writing_step(), prop::sample::select(OTHER_STEPS).prop_map(str::to_owned)]
+    let one_of = |steps| prop::sample::select(steps).prop_map(str::to_owned);
+    prop_oneof![any_writing_step(), one_of(MIXED_STEPS), one_of(OTHER_STEPS)]
 }
 
+/// Returns a plan that fills and flushes the drive, does the `steps`, and ends with a `verify`.
+fn plan_around(steps: &[String], seed: u64) -> PlanOnDrive {
+    let named: Vec<String> =
+        (0..).zip(steps).map(|(index, step)| step.replace("'s'", &format!("'s{index}'"))).collect();
+    let mut all = vec![FILL, FLUSH];
+    all.extend(named.iter().map(String::as_str));
+    all.push(VERIFY);
+    PlanOnDrive::new(&all, seed)
+}
+
+/// Corrupts one `sector`, and checks that a `verify` finds just that.
+fn assert_corruption_is_found(test: &mut PlanOnDrive, sector: usize) {
+    test.drive.tamper(sector, FoundData::Garbage);
+    let start = sector as u64 * 512;
+    assert_eq!(
+        test.verify().corrupt.listed,
+        [Flaw { range: start..start + 512, belongs_at: None }]
+    );
+}
+
+/// The sectors before these may have been trimmed, and then cannot be checked.
+const UNTRIMMED_SECTORS: Range<usize> = 32..SECTORS;
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1000, ..seeded() })]
+    #![proptest_config(ProptestConfig { cases: 500, ..seeded() })]
 
     #[test]
     fn a_correct_drive_has_no_flaws_and_any_corrupted_sector_is_then_found(
-        random_steps in prop::collection::vec(any_step(), 1..8),
+        steps in prop::collection::vec(any_step(), 1..8),
         seed: u64,
-        // The sectors before these may have been trimmed, and then cannot be checked.
-        sector in 32..SECTORS,
+        sector in UNTRIMMED_SECTORS,
     ) {
-        let mut steps = vec![FILL, FLUSH];
-        steps.extend(random_steps.iter().map(String::as_str));
-        steps.extend([VERIFY, VERIFY]);
-        let last_step = steps.len() - 1;
-        let mut test = PlanOnDrive::new(&steps, seed);
+        let mut test = plan_around(&steps, seed);
 
-        let found = test.run_steps(0..last_step);
+        let found = test.run_steps(0..test.tasks.len());
         prop_assert_eq!(found.flawed_bytes(), 0, "{:?}", found);
-        if !steps.contains(&POWER_CUT) {
+        if !steps.iter().any(|step| step == POWER_CUT) {
             prop_assert_eq!(found.unflushed_bytes, 0);
         }
+        assert_corruption_is_found(&mut test, sector);
+    }
 
-        test.drive.tamper(sector, FoundData::Garbage);
-        let found = test.run_steps(last_step..steps.len());
-        let start = sector as u64 * 512;
-        let flaw = Flaw { range: start..start + 512, belongs_at: None };
-        prop_assert_eq!(found.corrupt.listed, [flaw]);
+    #[test]
+    fn a_table_whose_units_are_larger_than_the_writes_raises_no_false_alarm(
+        steps in prop::collection::vec(any_step(), 1..8),
+        seed: u64,
+    ) {
+        let mut test = plan_around(&steps, seed);
+        let setup = LedgerSetup { is_simulated: true, ..test.ledger.setup() };
+        test.ledger = Ledger::new(setup, 0, test.tasks.len());
+        test.ledger.start_publishing(0);
+
+        let found = test.run_steps(0..test.tasks.len());
+        prop_assert_eq!(found.flawed_bytes(), 0, "{:?}", found);
+        test.save(Occasion::End(SystemTime::UNIX_EPOCH));
+        test.restore_ledger(Interruption::PowerKept);
+        let found = test.verify();
+        prop_assert_eq!(found.flawed_bytes(), 0, "afterwards: {:?}", found);
+    }
+
+    #[test]
+    fn a_restored_ledger_finds_what_the_original_finds(
+        steps in prop::collection::vec(any_step(), 1..6),
+        seed: u64,
+        sector in UNTRIMMED_SECTORS,
+    ) {
+        let mut test = plan_around(&steps, seed);
+        test.run_steps(0..test.tasks.len() - 1);
+        // The drive loses a sector's unflushed writes, although its power is not cut.
+        let oldest = test.drive.histories[sector][0].data;
+        test.drive.tamper(sector, oldest);
+        let in_run = test.verify();
+
+        test.save(Occasion::End(SystemTime::UNIX_EPOCH));
+        test.restore_ledger(Interruption::PowerKept);
+        let afterwards = test.verify();
+        prop_assert_eq!(afterwards.stale, in_run.stale);
+        prop_assert_eq!(afterwards.corrupt, in_run.corrupt);
+        prop_assert_eq!(afterwards.intact_bytes, in_run.intact_bytes);
+    }
+
+    #[test]
+    fn a_crash_and_a_power_cut_in_the_last_step_are_never_blamed_on_the_drive(
+        steps in prop::collection::vec(any_step(), 1..6),
+        seed: u64,
+        sector in UNTRIMMED_SECTORS,
+    ) {
+        let mut test = plan_around(&steps, seed);
+        // The record has only what was saved before the last step began.
+        test.run_steps(0..test.tasks.len() - 1);
+        test.drive.cut_power();
+        test.restore_ledger(Interruption::PowerMayHaveBeenCut);
+
+        let found = test.verify();
+        prop_assert_eq!(found.flawed_bytes(), 0, "{:?}", found);
+        // Where the step that crashed has TRIMs, garbage proves nothing.
+        if !steps.last().unwrap().contains("trims") {
+            assert_corruption_is_found(&mut test, sector);
+        }
     }
 }

@@ -15,6 +15,15 @@ use super::cpu_list::CpuList;
 /// sysfs counts sizes and transfers in this unit, whatever the drive's own sector size.
 pub(crate) const KERNEL_SECTOR_BYTES: u64 = 512;
 
+// These are the positions of the fields in a device's `stat`.
+const READ_IOS: usize = 0;
+const READ_MERGES: usize = 1;
+const READ_SECTORS: usize = 2;
+const WRITE_IOS: usize = 4;
+const WRITE_MERGES: usize = 5;
+const WRITE_SECTORS: usize = 6;
+const DISCARD_SECTORS: usize = 13;
+
 /// The length of the header of a SCSI vital product data (VPD) page.
 const VPD_HEADER_BYTES: usize = 4;
 
@@ -76,14 +85,6 @@ impl BlockDevice {
 
     /// Returns the kernel's running counts of the device's reads and writes.
     pub fn io_counters(&self) -> Option<IoCounters> {
-        // These are the positions of the fields in `stat`.
-        const READ_IOS: usize = 0;
-        const READ_MERGES: usize = 1;
-        const READ_SECTORS: usize = 2;
-        const WRITE_IOS: usize = 4;
-        const WRITE_MERGES: usize = 5;
-        const WRITE_SECTORS: usize = 6;
-
         let stat = self.read_text("stat")?;
         let field = |index| stat.split_whitespace().nth(index)?.parse::<u64>().ok();
         Some(IoCounters {
@@ -91,6 +92,15 @@ impl BlockDevice {
             merges: field(READ_MERGES)? + field(WRITE_MERGES)?,
             bytes: (field(READ_SECTORS)? + field(WRITE_SECTORS)?) * KERNEL_SECTOR_BYTES,
         })
+    }
+
+    /// Returns how many sectors the kernel has written or trimmed since the device was attached.
+    pub fn changed_sectors(&self) -> Option<u64> {
+        Some(self.stat_field(WRITE_SECTORS)? + self.stat_field(DISCARD_SECTORS)?)
+    }
+
+    fn stat_field(&self, index: usize) -> Option<u64> {
+        self.read_text("stat")?.split_whitespace().nth(index)?.parse().ok()
     }
 
     /// Returns why the kernel would refuse ssdrig's writes, or `None` if it would accept them.

@@ -20,7 +20,6 @@ use crate::runner::control::{
     DriveControl, EraseCommand, EraseRoute, HealthPoller, SelfTestCommands, SelfTestRoute,
     WriteControl, no_write_control,
 };
-use crate::runner::host_failure;
 use crate::timeout;
 
 /// A claimed drive, for as long as the run is using it.
@@ -35,9 +34,9 @@ pub(in crate::runner) struct RealDrive {
 }
 
 impl RealDrive {
-    pub(super) fn new(claim: Claim, epoch: Instant) -> Result<Self, Halt> {
-        let pattern = Pattern::random().map_err(|error| host_failure("make test data", error))?;
-        Ok(Self { claim, pattern, epoch })
+    /// The caller must set the drive's `pattern` before its first I/O.
+    pub(super) fn new(claim: Claim, epoch: Instant) -> Self {
+        Self { claim, pattern: Pattern::with_nonce(0), epoch }
     }
 
     /// Returns the drive's block device. A file has none, and nor has a drive that has been closed

@@ -41,7 +41,7 @@ pub(super) fn fill_for_step(
 
     // A step that verifies must find what the plan's own steps left, even where that is a hole. Its
     // reads of holes get the note `read-unwritten`.
-    if !tasks.iter().any(|task| reads(task)) || tasks.iter().any(|task| task.needs_ledger) {
+    if !tasks.iter().any(|task| reads(task)) || tasks.iter().any(|task| task.is_checked_in_run) {
         return Ok(());
     }
     let refilled_bytes = file.fill_holes(stop_reason)?;

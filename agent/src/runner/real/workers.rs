@@ -6,7 +6,7 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use ssdrig_model::event::Halt;
+use ssdrig_model::event::{Event, Halt};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::note::Note;
 use ssdrig_model::task::{Load, Task, TaskAction};
@@ -19,7 +19,7 @@ use crate::device::{
     BufferLayout, ClaimedDrives, ClaimedLane, EngineKind, FillMode, StripeMap, StripedDevice,
     ThreadPoolDevice, UringDevice, WriteSettings,
 };
-use crate::engine::{self, Device, Job, JobEnd, JobResult, Observer, WorkerSample};
+use crate::engine::{self, Device, Job, JobEnd, JobResult, Observer, PowerCut, WorkerSample};
 use crate::guard::FreedBlocks;
 use crate::hardware::cpu::CpuMeter;
 use crate::hardware::cpu_list::CpuList;
@@ -38,6 +38,7 @@ const HOST_BOUND_CPU_SHARE: f64 = 0.95;
 /// What the worker threads of one bay share during a step.
 struct BayWorkers<'a> {
     bay: &'a BayRunner<RealDrive>,
+    ledger: &'a Ledger,
     stripe_map: Option<StripeMap>,
     /// The CPUs that the workers stay on, or `None` if they may use any.
     cpus: Option<&'a CpuList>,
@@ -75,23 +76,27 @@ pub(super) fn run_io(
     bay: &BayRunner<RealDrive>,
     ledger: &Ledger,
     sync: GroupSync,
+    power_cut: Option<&PowerCut>,
     devices_under_test: &[BlockDevice],
     part: &PartContext,
 ) -> Result<Vec<StreamResult>, Halt> {
     let GroupSync { ticket, window } = sync;
     // Each worker has a device to itself, and so uses that device's lane 0 (its first drive or
     // volume).
-    let jobs = bay.progress.jobs(ledger, window, part, |_| 0);
+    let jobs = bay.progress.jobs(ledger, window, power_cut, part, |_| 0);
     let merger = WorkerMerger::new(bay.progress.current());
     let output = Mutex::new(BayOutput { merger, results: Vec::new(), start_failure: None });
     let cpus = worker_cpus(bay.drives.working().iter().map(|drive| &drive.control), part.config)?;
     let stripe_map = bay.drives.stripe_map();
-    let shared = BayWorkers { bay, stripe_map, cpus: cpus.as_ref(), part, output };
-    let traffic = TrafficWatch::start(watched_devices(bay), devices_under_test, BlockDevice::all);
+    let shared = BayWorkers { bay, ledger, stripe_map, cpus: cpus.as_ref(), part, output };
+    // The counters of the kernel and of the drive mean nothing across a power cut.
+    let watched = if power_cut.is_none() { watched_devices(bay) } else { Vec::new() };
+    let traffic = TrafficWatch::start(watched, devices_under_test, BlockDevice::all);
 
     let (summaries, power, flash_writes) = std::thread::scope(|scope| {
         let meters = MeterThreads::start(scope, bay, &ticket, part.config);
-        let flash_watch = FlashWatch::start(scope, bay, &ticket);
+        let flash_watch =
+            if power_cut.is_none() { FlashWatch::start(scope, bay, &ticket) } else { None };
         let mut threads = Vec::new();
         for (id, job) in jobs {
             let worker = WorkerThread { shared: &shared, id };
@@ -288,7 +293,14 @@ impl<'a> WorkerThread<'a> {
     }
 
     fn emit_sample(&self, sample: Sample) {
-        self.shared.bay.progress.emit_sample(self.id.step, sample, self.shared.part.emit);
+        let BayWorkers { bay, ledger, part, .. } = self.shared;
+        let task = &bay.progress.tasks[self.id.step as usize];
+        if (task.needs_ledger || task.can_resume)
+            && let Some(update) = ledger.checkpoint(sample.end)
+        {
+            (part.emit)(Event::LedgerUpdated(Box::new(update)));
+        }
+        bay.progress.emit_sample(self.id.step, sample, part.emit);
     }
 }
 

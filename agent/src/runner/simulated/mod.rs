@@ -8,8 +8,11 @@ mod drive;
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ssdrig_model::event::Halt;
+use ssdrig_model::measurement::PowerCutResult;
+use ssdrig_model::note::Note;
 use ssdrig_sim_core::Simulation;
 
 pub(super) use self::drive::SimulatedDrive;
@@ -19,9 +22,11 @@ use super::control::DriveControl;
 use super::merge::{WorkerId, WorkerMerger};
 use super::{PreparedBay, host_failure};
 use crate::device::{EngineKind, SimulatedDevice, SimulatedLane, StripedDevice, WriteSettings};
-use crate::engine::{self, Job, JobResult, Observer, OverlapWindow, WorkerSample};
+use crate::engine::{
+    self, Job, JobEnd, JobResult, Observer, OverlapWindow, PowerCut, WorkerSample,
+};
 use crate::inventory::{Inventory, ModelBay};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, StepEnd};
 
 /// All the simulated bays of a part. `D` is [`SimulatedDrive`], or a wrapper around that.
 pub(super) struct SimulatedBays<D: DriveControl> {
@@ -52,6 +57,9 @@ struct ReadyBay<'a, D: DriveControl> {
     io_step: IoStep,
     /// The period in which all the bays are working, if they run together.
     window: Option<&'a OverlapWindow>,
+    power_cut: Option<PowerCut>,
+    /// The results of a step that cuts the power, which wait until the drive is back.
+    held_results: Vec<StreamResult>,
 }
 
 /// A bay that has jobs in the engine.
@@ -59,6 +67,8 @@ struct WorkingBay<'a, D: DriveControl> {
     runner: &'a mut BayRunner<D>,
     io_step: &'a IoStep,
     merger: WorkerMerger,
+    /// Where the results wait, if the step cuts the power.
+    held_results: Option<&'a mut Vec<StreamResult>>,
 }
 
 impl<D: DriveControl> SimulatedBays<D> {
@@ -89,9 +99,10 @@ impl<D: DriveControl> SimulatedBays<D> {
 
         // Stamps (the simulator's record of which write filled each block) cost memory, and only a
         // plan that verifies its data needs them.
-        let verifies =
-            bays.iter().flat_map(|bay| &bay.progress.tasks).any(|task| task.is_verified());
-        let simulation = if verifies {
+        let tasks = || bays.iter().flat_map(|bay| &bay.progress.tasks);
+        let simulation = if tasks().any(|task| task.power_cut().is_some()) {
+            Simulation::with_power_cuts(&used_models)
+        } else if tasks().any(|task| task.is_verified()) {
             Simulation::with_stamps(&used_models)
         } else {
             Simulation::new(&used_models)
@@ -100,7 +111,7 @@ impl<D: DriveControl> SimulatedBays<D> {
         let simulation = Rc::new(RefCell::new(simulation));
 
         let mut opened = Vec::new();
-        for PreparedBay { progress, ledger, drives } in bays {
+        for PreparedBay { progress, ledger, drives, .. } in bays {
             let lanes = drives.all().iter().map(lane_of).collect();
             let drives = drives.map(|place| {
                 let lane = lane_of(&place);
@@ -125,7 +136,10 @@ impl<D: DriveControl> SimulatedBays<D> {
             if let Some((io_step, bay_sync)) =
                 bay.runner.start_step(&mut bay.ledger, bay_sync, context)
             {
-                ready.push(ReadyBay { bay, io_step, window: bay_sync.window });
+                let planned_cut = bay.runner.progress.power_cut();
+                let power_cut = planned_cut.map(|cut| PowerCut::new(cut.after, Arc::default()));
+                let window = bay_sync.window;
+                ready.push(ReadyBay { bay, io_step, window, power_cut, held_results: Vec::new() });
             }
         }
 
@@ -139,6 +153,45 @@ impl<D: DriveControl> SimulatedBays<D> {
         ready.retain(|ready| ready.bay.runner.progress.halt.is_none());
         sync.ticket.wait();
         run_engine(&mut simulation, ready.iter_mut(), self.max_speed, context);
+
+        for bay in ready {
+            bay.restore_power(&mut simulation, context);
+        }
+        for SimulatedBay { runner, ledger, .. } in &mut self.bays {
+            ledger.end_step(StepEnd {
+                is_done: runner.progress.halt.is_none(),
+                ..StepEnd::default()
+            });
+        }
+    }
+}
+
+impl<D: DriveControl> ReadyBay<'_, D> {
+    /// Ends the bay's step, if that was to cut the power.
+    fn restore_power(self, simulation: &mut Simulation, context: StepContext) {
+        let Some(cut) = self.power_cut else { return };
+        let SimulatedBay { runner, ledger, lanes } = self.bay;
+        let mut streams = self.held_results;
+
+        let mut outcome = None;
+        if cut.has_begun() {
+            let mut lost_members = Vec::new();
+            for (member, lane) in lanes[..runner.drives.working().len()].iter().enumerate() {
+                simulation.restore_power(lane.bay);
+                if simulation.is_lost(lane.bay) {
+                    lost_members.push(member);
+                }
+            }
+            let came_back = lost_members.is_empty();
+            outcome = Some(PowerCutResult { happened: true, came_back, back_after: None });
+            for StreamResult { result, .. } in streams.iter_mut().filter(|_| !came_back) {
+                result.end =
+                    JobEnd::DriveFailed(Note::not_back("its simulator model has a `lost` fault"));
+                result.failed_members.clone_from(&lost_members);
+            }
+        }
+        runner.conclude_power_cut(ledger, &mut streams, outcome);
+        runner.finish_streams(&self.io_step, streams, context);
     }
 }
 
@@ -152,13 +205,15 @@ fn run_engine<'a, 'b: 'a, D: DriveControl + 'b>(
     let mut router = LaneRouter { bays: Vec::new(), lane_owners: Vec::new(), context };
     let mut jobs = Vec::new();
     let mut device_lanes = Vec::new();
-    for ReadyBay { bay, io_step, window } in bays {
+    for ReadyBay { bay, io_step, window, power_cut, held_results } in bays {
         let SimulatedBay { runner, ledger, lanes } = &mut **bay;
         let window = if runner.progress.is_in_trial() { None } else { *window };
         let first_lane = jobs.len();
         let lane_of = |index| first_lane + index;
 
-        for (worker, job) in runner.progress.jobs(ledger, window, context.part, lane_of) {
+        let power_cut = power_cut.as_ref();
+        for (worker, job) in runner.progress.jobs(ledger, window, power_cut, context.part, lane_of)
+        {
             let task = &runner.progress.tasks[worker.step as usize];
             let syncs_writes = WriteSettings::for_task(task).are_synced;
             for lane in &lanes[..runner.drives.working().len()] {
@@ -168,7 +223,8 @@ fn run_engine<'a, 'b: 'a, D: DriveControl + 'b>(
             jobs.push(Some(job));
         }
         let merger = WorkerMerger::new(runner.progress.current());
-        router.bays.push(WorkingBay { runner, io_step, merger });
+        let held_results = power_cut.map(|_| held_results);
+        router.bays.push(WorkingBay { runner, io_step, merger, held_results });
     }
 
     let depth = jobs.iter().flatten().map(Job::depth).max().unwrap_or(0);
@@ -196,7 +252,7 @@ impl<D: DriveControl> Observer for LaneRouter<'_, D> {
 
     fn finished(&mut self, lane: usize, result: JobResult) {
         let (bay, worker) = self.lane_owners[lane];
-        let WorkingBay { runner, io_step, merger } = &mut self.bays[bay];
+        let WorkingBay { runner, io_step, merger, held_results } = &mut self.bays[bay];
         let step = worker.step;
         let emit = self.context.part.emit;
 
@@ -204,7 +260,10 @@ impl<D: DriveControl> Observer for LaneRouter<'_, D> {
         if let Some(result) = merger.add_result(worker, result, on_sample) {
             let engine = EngineKind::Simulator;
             let stream = StreamResult { step, result, engine, notes: Vec::new() };
-            runner.finish_streams(io_step, vec![stream], self.context);
+            match held_results {
+                Some(held) => held.push(stream),
+                None => runner.finish_streams(io_step, vec![stream], self.context),
+            }
         }
     }
 

@@ -26,7 +26,7 @@ use crate::runner::progress::BayProgress;
 use crate::runner::real::RealBays;
 use crate::runner::simulated::SimulatedBays;
 use crate::runner::volume::{BayDrives, StripedVolume};
-use crate::runner::{Attempt, PartContext};
+use crate::runner::{Attempt, PartContext, Precedent};
 use crate::stop::Stop;
 
 const AGENT_TOML: &str = "
@@ -129,7 +129,7 @@ fn run_with_config(steps: &[&str], test_drives: Vec<TestDrive>, agent_toml: &str
     let models = test_drives.iter().map(|drive| model_of(drive).unwrap()).collect();
     let inventory = Inventory::new("rig1".to_owned(), models, None);
     let TakenDrives { mut drives, mut handles, .. } =
-        inventory.take(&inventory.drives().0).unwrap();
+        inventory.take(&inventory.drives().0, None).unwrap();
     // The plan is fitted as it would be to real drives, so that it keeps its hooks and settings.
     for drive in &mut drives {
         drive.medium = Medium::Device;
@@ -148,7 +148,7 @@ fn run_with_config(steps: &[&str], test_drives: Vec<TestDrive>, agent_toml: &str
     };
     let progress = BayProgress::new(0, description, &plan, tasks.unwrap());
     let preflight = Preflight::new(&plan, &config, &library).unwrap();
-    let bay = preflight.check_bay(progress, bay_drives, &drives).unwrap();
+    let bay = preflight.check_bay(progress, bay_drives, &drives, Precedent::None).unwrap();
 
     let logs: Vec<CallLog> = test_drives.iter().map(|_| CallLog::default()).collect();
     let mut injections = test_drives.into_iter().zip(&logs);

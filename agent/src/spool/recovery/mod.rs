@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use ssdrig_model::event::{Entry, Event, Halt, RowId, StepResult, StepStatus};
 use ssdrig_model::header::Header;
+use ssdrig_model::ledger::{LedgerUpdate, Occasion};
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
 use ssdrig_proto::v1;
@@ -33,6 +34,7 @@ impl Spool {
         halt: &Halt,
     ) -> io::Result<Option<(Self, Header)>> {
         let Some(file) = lock_if_no_writer(path)? else { return Ok(None) };
+        let last_alive = file.metadata()?.modified()?;
         let (mut reader, header) = SpoolReader::open(path)?;
         let parts = match only_part {
             Some(part) => part..part + 1,
@@ -57,6 +59,9 @@ impl Spool {
         file.set_len(intact_bytes)?;
         file.sync_data()?;
         let mut spool = Self::from_locked_file(path, file, &header, intact_bytes, event_count)?;
+        for entry in unfinished.closing_ledger_entries(last_alive) {
+            spool.append(&entry);
+        }
         for part in parts {
             for entry in unfinished.closing_entries(&header, part, halt) {
                 spool.append(&entry);
@@ -104,6 +109,9 @@ struct UnfinishedWork {
     /// any.
     unfinished_steps: BTreeMap<RowId, Option<Measurement>>,
     ended_parts: BTreeSet<u32>,
+    /// The bays whose ledgers lack their last update, each with its part. A *bay* is a drive's
+    /// position in the run, and its *ledger* says what the drive should hold.
+    open_ledgers: BTreeMap<u32, u32>,
 }
 
 impl UnfinishedWork {
@@ -123,8 +131,37 @@ impl UnfinishedWork {
             Event::Ended(_) => {
                 self.ended_parts.insert(entry.part);
             }
+            Event::Retried(_) | Event::Resumed(_) => {
+                self.ended_parts.remove(&entry.part);
+            }
+            Event::LedgerUpdated(update) if matches!(update.occasion, Occasion::End(_)) => {
+                self.open_ledgers.remove(&update.bay);
+            }
+            Event::LedgerUpdated(update) => {
+                self.open_ledgers.insert(update.bay, entry.part);
+            }
             _ => {}
         }
+    }
+
+    /// Returns the events that say that the open ledgers are complete, and that the writer was
+    /// `last_alive` at this time. That is true only of a spool that has lost no durable event.
+    fn closing_ledger_entries(&self, last_alive: SystemTime) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        for (&bay, &part) in &self.open_ledgers {
+            if !self.ended_parts.contains(&part) {
+                let occasion = Occasion::End(last_alive);
+                let update = LedgerUpdate {
+                    bay,
+                    occasion,
+                    head: None,
+                    kept_layers: None,
+                    layers: Vec::new(),
+                };
+                entries.push(Entry { part, event: Event::LedgerUpdated(Box::new(update)) });
+            }
+        }
+        entries
     }
 
     /// Returns the events that end `part` and its unfinished steps with `halt`, or none if the part

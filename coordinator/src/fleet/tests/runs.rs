@@ -46,7 +46,9 @@ fn a_group_across_hosts_meets_at_each_step_and_is_retried_whole_from_its_slowest
     // Once both have stopped, both start again from the second purge.
     lab.send("rig2", part(1, 1), 2, vec![ended(Outcome::Interrupted)]);
     let is_retry = |message: &ToAgent| match message {
-        ToAgent::Assign(assignment) => assignment.part.attempt == 2 && assignment.first_step == 2,
+        ToAgent::Assign(assignment) => {
+            assignment.part.attempt == 2 && assignment.start.first_step == 2
+        }
         _ => false,
     };
     assert_eq!(lab.take_messages().into_iter().filter(is_retry).count(), 2);

@@ -1,0 +1,50 @@
+//! Decides what a cut of a bay's power, with I/O in flight, means for its step and its run. A *bay*
+//! is one drive or striped volume of a run. This logic is the same for real and simulated drives.
+
+use ssdrig_model::measurement::PowerCutResult;
+use ssdrig_model::note::Note;
+
+use super::bay::{BayRunner, StreamResult};
+use super::control::DriveControl;
+use crate::engine::JobEnd;
+use crate::ledger::Ledger;
+
+impl<D: DriveControl> BayRunner<D> {
+    /// Records the `outcome` of the current step's power cut in the ledger, and in the results of
+    /// the step's `streams`. There is no outcome if the step ended before the cut began.
+    pub(super) fn conclude_power_cut(
+        &mut self,
+        ledger: &mut Ledger,
+        streams: &mut [StreamResult],
+        outcome: Option<PowerCutResult>,
+    ) {
+        // Even a cut that was not seen may have happened, so it excuses the unflushed writes.
+        if outcome.is_some() {
+            ledger.end_step_with_power_cut();
+        }
+        let is_done = streams.iter().all(|stream| stream.result.end == JobEnd::Done);
+        let missed_because = match outcome {
+            _ if !is_done => None,
+            None => Some("the step ended before `cut_power_after`"),
+            Some(outcome) if outcome.happened => None,
+            Some(_) => {
+                Some("the hook ended, and the drive showed no sign of having lost its power")
+            }
+        };
+
+        for stream in streams {
+            let not_begun = PowerCutResult { came_back: true, ..PowerCutResult::default() };
+            stream.result.measurement.power_cut =
+                outcome.or(if is_done { Some(not_begun) } else { None });
+            stream.notes.extend(missed_because.map(Note::no_power_cut));
+        }
+        if let Some(cause) = missed_because {
+            let address = self.progress.drive.address();
+            let reason = format!("the power of {address} was not seen to be cut: {cause}");
+            self.progress.make_inconclusive(&reason);
+            ledger.change_head(|head| head.inconclusive = Some(reason));
+            // A hook that does nothing to this drive may be cutting the power of another.
+            self.progress.skip_later_power_cuts();
+        }
+    }
+}
