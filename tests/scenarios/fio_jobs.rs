@@ -66,12 +66,12 @@ fn a_job_can_verify_its_own_writes_after_jobs_that_ran_side_by_side() {
 #[test]
 fn check_needs_no_drive_to_find_what_no_drive_could_run() {
     let home = home!();
-    let mix = "do = 'random-write', block_size = { 4KiB = 1, 8KiB = 1 }, bytes = '1x'";
+    let search = "do = 'random-write', latency_target = '1ms', duration = '1s'";
     let half = "do = 'fill', span = '50%'";
     for (steps, reason) in [
         (&["do = 'verify'"][..], "add a fill before it"),
-        (&[mix, "do = 'verify'"], "cannot be verified"),
-        (&[mix, half, "do = 'verify'"], "cannot be verified"),
+        (&[search, "do = 'verify'"], "cannot be verified"),
+        (&[search, half, "do = 'verify'"], "cannot be verified"),
         (&["do = 'fill', data = '0x010203'", "do = 'verify'"], "1, 2, 4 or 8"),
         (&["do = 'random-read', span = '8KiB', workers = 3, bytes = '1x'"], "fewer blocks"),
     ] {
@@ -82,6 +82,24 @@ fn check_needs_no_drive_to_find_what_no_drive_could_run() {
     // These two spans meet on a drive of under 2 GB.
     home.write_plan(&["do = 'fill', span = '1GB'", "do = 'verify', offset = '50%'"]);
     home.run("check plan.toml", 0);
+}
+
+#[test]
+fn mixed_sizes_and_several_jobs_are_verified_whole() {
+    let home = home!();
+    let report =
+        import_and_run(&home, "--name=w --rw=randwrite --bssplit=4k/50:64k/50 --verify=crc32c");
+    let written_blocks =
+        home.read("disk.img").chunks(4096).filter(|block| **block != [0; 4096]).count();
+    assert!(written_blocks > 400);
+    assert_eq!(row(&report, "verify")["verify"]["intact_bytes"], written_blocks * 4096);
+
+    let writers = "--size=2m --name=w --rw=write --bs=64k --numjobs=2 --offset_increment=2m";
+    let report = import_and_run(
+        &home!(),
+        &format!("{writers} --name=r --stonewall --size=4m --verify=crc32c"),
+    );
+    assert_eq!(row(&report, "r")["verify"]["intact_bytes"], 4 << 20);
 }
 
 #[test]

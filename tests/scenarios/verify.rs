@@ -23,6 +23,9 @@ fn home_with_hooks(size: &str, damage_script: &str) -> Home {
 }
 
 const SAVE_STEP: &str = "do = 'hook', hook = 'save'";
+/// The writes of this step cannot be verified.
+const SEARCH: &str =
+    "name = 'search', do = 'random-write', latency_target = '1s', duration = '10ms'";
 const DAMAGE_STEP: &str = "do = 'hook', hook = 'damage'";
 
 #[test]
@@ -168,12 +171,8 @@ fn what_cannot_be_verified_is_refused_before_the_first_write() {
     let home = home_with_hooks("1MiB", "true");
     home.write_plan(&["do = 'verify'"]);
     home.run("run plan.toml --drive disk", 2).assert_stderr_has("add a fill");
-    home.write_plan(&[
-        "do = 'fill'",
-        "do = 'random-write', align = 512, bytes = '1x'",
-        "do = 'verify'",
-    ]);
-    home.run("run plan.toml --sim textbook", 2).assert_stderr_has("`align`");
+    home.write_plan(&["do = 'fill'", SEARCH, "do = 'verify'"]);
+    home.run("run plan.toml --drive disk", 2).assert_stderr_has("latency_target");
     assert_eq!(home.read("disk.img"), vec![0; 1 << 20]);
 }
 
@@ -189,8 +188,9 @@ fn a_verify_checks_all_that_it_can_and_says_when_that_is_only_a_part() {
 
     for (first, second, intact_bytes, is_partial) in [
         (reading_replay, one_write, 1 << 20, false),
-        (mixed_sizes, one_write, 4096, true),
-        (mixed_sizes, fill, 1 << 20, false),
+        (mixed_sizes, one_write, 1 << 20, false),
+        (SEARCH, one_write, 4096, true),
+        (SEARCH, fill, 1 << 20, false),
     ] {
         home.write_plan(&["do = 'fill'", first, second, "do = 'verify'"]);
         let report = home.json("run plan.toml --drive disk");

@@ -184,12 +184,12 @@ fn choose_verification(group: &mut Group, warnings: &mut Vec<String>) {
     let runs_alone = group.stream_count() == 1;
     for job in &mut group.jobs {
         let work = &mut job.work;
-        work.has_verifiable_writes &= runs_alone;
+        work.suits_verify_step &= runs_alone;
         // fio also verifies after each pass, however large its backlog may be.
         let most_writes = work.writes_per_pass.unwrap_or(u64::MAX).clamp(1, MAX_READ_BACK);
         let needs_limit = match work.verify {
             // After random writes, a `verify` step reads their whole span.
-            Verify::AfterWriting => !work.has_verifiable_writes || work.is_sparse,
+            Verify::AfterWriting => !work.suits_verify_step || work.is_sparse,
             Verify::ReadBack(writes) => writes > most_writes,
             _ => false,
         };
@@ -218,11 +218,17 @@ fn choose_verification(group: &mut Group, warnings: &mut Vec<String>) {
 /// Checks that each job which verifies an earlier job's data comes after a job that writes it.
 fn check_verify_follows_write(groups: &[Group]) -> Result<(), Problem> {
     let mut last_change: Option<&Work> = None;
-    for job in groups.iter().flat_map(|group| &group.jobs) {
+    let mut group_of_last_change = 0;
+    for (index, job) in groups
+        .iter()
+        .enumerate()
+        .flat_map(|(index, group)| group.jobs.iter().map(move |job| (index, job)))
+    {
         let work = &job.work;
         if !matches!(work.verify, Verify::WhileReading | Verify::InsteadOfWriting) {
             if work.directions != Directions::Reads {
                 last_change = Some(work);
+                group_of_last_change = index;
             }
             continue;
         }
@@ -232,9 +238,8 @@ fn check_verify_follows_write(groups: &[Group]) -> Result<(), Problem> {
             Some(change) if change.directions == Directions::Trims => {
                 "the job before it trims, and ssdrig does not check trimmed addresses"
             }
-            Some(change) if !change.has_verifiable_writes => {
-                "it checks another job's writes, which is possible only if that job runs alone and \
-                 writes whole blocks of one size"
+            Some(_) if group_of_last_change == index => {
+                "it checks the writes of a job that runs at the same time; add `stonewall`"
             }
             Some(change)
                 if work.verify_pattern.is_some()

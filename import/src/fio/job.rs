@@ -19,7 +19,8 @@ const OPTIONS_UNUSED_IN_REPLAY: &str = "\
     rw rwmixread rwmixwrite bs bsrange bssplit blockalign size filesize io_size offset norandommap \
     random_distribution random_generator percentage_random";
 
-/// A later step cannot verify the writes of a step that has one of these keys.
+/// A `verify` step is not used for a step that has one of these keys. Such a step may leave much of
+/// its span unwritten, and `read_back` reads only what it has written.
 const KEYS_THAT_PREVENT_A_VERIFY_STEP: [&str; 7] =
     ["align", "stride", "backwards", "random", "random_every", "trim_first", "latency_target"];
 
@@ -69,8 +70,9 @@ pub(super) struct Work {
     pub verify: Verify,
     /// The bytes of `verify_pattern`.
     pub verify_pattern: Option<Vec<u8>>,
-    /// Whether a later step can verify the job's writes, provided that the job runs alone.
-    pub has_verifiable_writes: bool,
+    /// Whether a `verify` step after the job suits its writes, provided that the job runs alone.
+    pub suits_verify_step: bool,
+    pub has_one_block_size: bool,
     /// Whether the job scatters a small amount of I/O over a large range.
     pub is_sparse: bool,
     /// About how many writes each copy makes in a pass, if that does not depend on the drive.
@@ -184,9 +186,8 @@ fn translate_workload(options: &mut OptionReader, engine: Engine) -> Work {
     }
 
     let steady_state = SteadyState::take(options, &timing);
-    let has_verifiable_writes = workload.single_block_bytes.is_some()
-        && steady_state.is_none()
-        && !KEYS_THAT_PREVENT_A_VERIFY_STEP.iter().any(|key| keys.has(key));
+    let suits_verify_step =
+        steady_state.is_none() && !KEYS_THAT_PREVENT_A_VERIFY_STEP.iter().any(|key| keys.has(key));
     let write_percent =
         if directions == Directions::Mixed { 100 - workload.read_percent } else { 100 };
     let writes_in = |bytes: u64| {
@@ -203,7 +204,8 @@ fn translate_workload(options: &mut OptionReader, engine: Engine) -> Work {
         flushes_after,
         verify: verification.verify,
         verify_pattern: verification.pattern,
-        has_verifiable_writes,
+        suits_verify_step,
+        has_one_block_size: workload.single_block_bytes.is_some(),
         is_sparse: !is_sequential && timing.runtime.is_none() && sizes.may_touch_little(),
         writes_per_pass: pass_bytes.map(writes_in),
     }
@@ -255,7 +257,8 @@ fn translate_replay(options: &mut OptionReader, engine: Engine, path: &str) -> W
         flushes_after: take_final_flush(options),
         verify: Verify::Off,
         verify_pattern: None,
-        has_verifiable_writes: false,
+        suits_verify_step: false,
+        has_one_block_size: false,
         is_sparse: false,
         writes_per_pass: None,
     }

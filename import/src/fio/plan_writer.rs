@@ -63,7 +63,7 @@ impl PlanWriter {
         // group have the same gates.
         let work = &group.jobs[0].work;
         if work.verify == Verify::InsteadOfWriting {
-            self.write_step("step", group, "", |_, keys| verify_step_keys(keys));
+            self.write_step("step", group, "", |_, keys| verify_step_keys(work, keys));
             return;
         }
         if let Some(steady_state) = &work.steady_state {
@@ -79,7 +79,7 @@ impl PlanWriter {
             self.text += "\n[[step]]\ndo = \"flush\"\n";
         }
         if work.verify == Verify::AfterWriting {
-            self.text += &format!("\n[[step]]\n{}", verify_step_keys(&work.streams[0]));
+            self.text += &format!("\n[[step]]\n{}", verify_step_keys(work, &work.streams[0]));
         }
     }
 
@@ -174,10 +174,10 @@ fn base_name(text: &str) -> String {
     printable(text).chars().take(MAX_BASE_NAME_CHARS).collect()
 }
 
-/// Returns the keys of a step that verifies what a step with these `keys` writes.
-fn verify_step_keys(keys: &StepKeys) -> StepKeys {
+/// Returns the keys of a step that verifies what `work` writes, as a step with these `keys`.
+fn verify_step_keys(work: &Work, keys: &StepKeys) -> StepKeys {
     let mut verify_keys = StepKeys::default();
     verify_keys.push_string("do", "verify");
     verify_keys.extend(keys.only(&VERIFY_STEP_KEYS));
-    verify_keys
+    if work.has_one_block_size { verify_keys } else { verify_keys.without(&["block_size"]) }
 }

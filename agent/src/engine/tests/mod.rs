@@ -6,4 +6,5 @@ mod measuring;
 mod mixes;
 mod mock;
 mod sequencing;
+mod stored_addresses;
 mod verifying;

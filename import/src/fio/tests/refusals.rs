@@ -46,7 +46,7 @@ fn jobs_that_a_plan_would_run_differently_are_refused() {
         ("[a] ss=iops:5% ss_dur=10 runtime=60", "time_based"),
         ("[a] rw=write verify_pattern=0x010203", "has 3 bytes"),
         ("[a] rw=write verify_only", "nothing to do"),
-        ("[a] rw=write bsrange=4k-8k [b] stonewall verify=md5", "one size"),
+        ("[a] rw=write [b] verify=md5", "at the same time"),
         ("[a] rw=write numjobs=2 verify=md5", "another stream"),
         ("[a] rw=write size=1m [b] stonewall offset=2m verify=md5", "writes its span"),
     ] {

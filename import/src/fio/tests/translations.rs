@@ -133,7 +133,8 @@ fn a_job_reads_back_its_own_writes_where_a_verify_step_cannot() {
         ("rw=write verify=md5 verify_backlog=64", "bytes=1x, read_back=64"),
         ("rw=write verify=md5 verify_backlog=1m size=1m", "read_back=256"),
         ("rw=randwrite verify=md5 io_size=1m", "bytes=1MiB, read_back=256"),
-        ("rw=write verify=md5 size=1m bssplit=4k/50:12k/50", "read_back=128"),
+        ("rw=write verify=md5 size=1m bssplit=4k/50:12k/50", "do=verify, queue_depth=1, span=1MiB"),
+        ("rw=write verify=md5 size=1m bssplit=4k/50:12k/50 verify_backlog=1m", "read_back=128"),
         ("rw=write verify=md5 size=1m numjobs=2 offset_increment=1m", "offset=1MiB, read_back=256"),
         // fio counts the verifying reads towards `io_size`.
         ("rw=write verify=md5 verify_backlog=8 size=1m io_size=4m", "bytes=2MiB"),
