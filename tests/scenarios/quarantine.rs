@@ -3,17 +3,11 @@
 
 use std::fs::{self, File};
 
-use ssdrig_tests::{Home, Signal, column, eventually, home};
+use ssdrig_tests::{Signal, column, home};
 
 use crate::assertions::assert_contains;
 use crate::inputs::ENDLESS_PLAN;
-
-/// Waits until the lab's drives, in the order of `ssdrig drives`, have these `states`.
-fn await_states(home: &Home, states: &[&str]) {
-    eventually(&format!("{states:?}"), || {
-        column(&home.json("drives")["drives"], "state") == states
-    });
-}
+use crate::test_lab::await_states;
 
 #[test]
 fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {

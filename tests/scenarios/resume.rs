@@ -10,6 +10,7 @@ use ssdrig_tests::{
 };
 
 use crate::assertions::assert_contains;
+use crate::test_lab::start_remote_agent;
 
 /// A step that writes 4 MiB in about four seconds. It is as long as the drive, so a block that a
 /// resumed step left out would be found missing.
@@ -82,15 +83,21 @@ fn a_cancelled_run_writes_exactly_the_rest_however_often_it_is_stopped() {
 }
 
 #[test]
-fn a_timed_measurement_is_run_again_whole() {
-    let home = home_with_plan(&["do = 'fill'", TIMED]);
-    interrupt_local_run(&home, Signal::KILL);
-    let report = home.json("resume 1");
+fn a_measurement_is_run_again_whole() {
+    let gated = format!(
+        "step = [{{ do = 'fill' }}, {{ {SLOW_RANDOM} }}]\ngate = [{{ step = 'w', at_least = 0.1 }}]"
+    );
+    for plan in [format!("step = [{{ do = 'fill' }}, {{ {TIMED} }}]"), gated] {
+        let home = home_with_plan(&[]);
+        home.write("plan.toml", plan);
+        interrupt_local_run(&home, Signal::KILL);
+        let report = home.json("resume 1");
 
-    assert_eq!(rows(&report, "fill").len(), 1);
-    let again = rows(&report, "w")[1];
-    assert!(number(&again["seconds"]) >= 3.0, "{again}");
-    assert_contains(&again["notes"].to_string(), "run from its start");
+        assert_eq!(rows(&report, "fill").len(), 1);
+        let again = rows(&report, "w")[1];
+        assert!(number(&again["seconds"]) >= 3.0, "{again}");
+        assert_contains(&again["notes"].to_string(), "run from its start");
+    }
 }
 
 #[test]
@@ -232,4 +239,27 @@ fn a_run_that_is_told_to_stop_waits_for_its_owner_to_resume_it() {
     assert_eq!(column(&home.json("runs")["runs"], "verdict"), ["pass"]);
     assert_contains(&home.run("audit", 0).stdout, "resumed run 1");
     home.run("store check", 0);
+}
+
+#[test]
+fn drives_that_run_together_on_two_hosts_go_on_together() {
+    let lab = home_with_plan(&["do = 'fill'", SLOW_RANDOM, "do = 'verify'"]);
+    let other_machine = home!();
+    other_machine.enroll_file("disk", "4MiB");
+    let _coordinator = lab.start_coordinator();
+    let _other_agent = start_remote_agent(&other_machine, "other", &lab);
+    kill_agent_in_run(
+        &lab,
+        "--count 2 --set target.together=true --set target.on_interrupt=resume",
+    );
+
+    let _agent = lab.start_agent("--name rig");
+    let report = lab.json("watch 1");
+    assert_eq!(rows(&report, "fill").len(), 2);
+    for row in rows(&report, "verify") {
+        assert_eq!(
+            (&row["attempt"], &row["verify"]["intact_bytes"]),
+            (&2.into(), &(4 << 20).into())
+        );
+    }
 }

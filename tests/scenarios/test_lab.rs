@@ -3,13 +3,28 @@
 
 use ssdrig_proto::discovery::{ConnectionFile, ConnectionInfo};
 use ssdrig_tests::web::get;
-use ssdrig_tests::{Home, Process, eventually, home, list};
+use ssdrig_tests::{Home, Process, column, eventually, home, list};
 
 use crate::inputs::ENDLESS_PLAN;
 
 /// Returns the address and the operator's token of the coordinator that is running in `home`.
 pub fn read_connection_info(home: &Home) -> ConnectionInfo {
     ConnectionFile::in_home(&home.path("state")).read_if_running().unwrap().unwrap()
+}
+
+/// Starts the agent `name` in the home `machine`, for the coordinator of `lab`.
+pub fn start_remote_agent(machine: &Home, name: &str, lab: &Home) -> Process {
+    let info = read_connection_info(lab);
+    let agent = machine.spawn_remote(&format!("agent --name {name}"), &info.address, &info.token);
+    agent.await_stderr(" connected coordinator");
+    agent
+}
+
+/// Waits until the lab's drives, in the order of `ssdrig drives`, have these `states`.
+pub fn await_states(home: &Home, states: &[&str]) {
+    eventually(&format!("{states:?}"), || {
+        column(&home.json("drives")["drives"], "state") == states
+    });
 }
 
 /// A running coordinator with a dashboard, and no agent yet. Its home has these files:

@@ -2,29 +2,16 @@
 //! holds its drives until then, and a drive is never blamed for a later run's writes.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use serde_json::{Value, json};
-use ssdrig_tests::{Home, Process, column, eventually, flip_bit, home, list, note_codes, row};
+use ssdrig_tests::{column, flip_bit, home, list, note_codes, row};
 
 use crate::assertions::assert_contains;
-use crate::test_lab::read_connection_info;
+use crate::test_lab::{await_states, start_remote_agent};
 
 fn verified(report: &Value) -> &Value {
     &row(report, "verify")["verify"]
-}
-
-fn await_states(home: &Home, states: &[&str]) {
-    eventually(&format!("{states:?}"), || {
-        column(&home.json("drives")["drives"], "state") == states
-    });
-}
-
-/// Starts the agent `name` in the home `machine`, for the coordinator of `lab`.
-fn start_remote_agent(machine: &Home, name: &str, lab: &Home) -> Process {
-    let info = read_connection_info(lab);
-    let agent = machine.spawn_remote(&format!("agent --name {name}"), &info.address, &info.token);
-    agent.await_stderr(" connected coordinator");
-    agent
 }
 
 #[test]
@@ -235,4 +222,16 @@ fn a_drive_that_has_moved_to_another_machine_is_still_held_and_is_checked_there(
 
     lab.run("submit plan.toml --on drive=moved --wait", 0);
     lab.run("verify 1 --wait", 4);
+}
+
+#[test]
+fn data_that_this_machine_could_never_check_is_not_written() {
+    let home = home!();
+    home.enroll_file("disk", "15TiB");
+    home.write_plan(&["do = 'random-write', block_size = 512, bytes = '1MiB'"]);
+
+    // The table has 4 bytes for each sector, which is 129 GB.
+    home.run("run plan.toml --drive disk --set plan.verifiable=true", 4)
+        .assert_stderr_has("129 GB of memory");
+    assert_eq!(fs::metadata(home.path("disk.img")).unwrap().blocks(), 0);
 }

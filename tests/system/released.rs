@@ -208,3 +208,40 @@ fn the_first_release_can_neither_write_under_a_read_only_enrolment_nor_replace_i
     old.run(&format!("enroll {} --name device --yes", device.path), 0);
     home.run("run plan.toml --drive device", 0);
 }
+
+#[test]
+#[ignore = "needs a build of the first release"]
+fn the_first_release_keeps_off_a_held_drive_and_reads_resumed_and_verifying_runs() {
+    let home = home!();
+    let old = first_release_home();
+    let in_this_home =
+        |arguments: &str| old.start(old.command(arguments).env("SSDRIG_HOME", home.path("state")));
+    home.enroll_file("disk", "1MiB");
+    home.write_plan(&[
+        "do = 'fill'",
+        "name = 'w', do = 'random-write', bytes = '1x', rate = '100iops'",
+    ]);
+    let _coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig");
+    home.run("submit plan.toml --on drive=disk --set plan.verifiable=true --set target.on_interrupt=resume", 0);
+    home.await_samples(1, "w", 1);
+    drop(agent);
+    let _agent = home.start_agent("--name rig");
+    let resumed = in_this_home("watch 1 --json").assert_exit(0).json();
+    assert_eq!(column(&resumed["results"], "status"), ["done", "interrupted", "done"]);
+
+    old.write("fill.toml", "step = [{ do = 'fill' }]");
+    in_this_home("run fill.toml --drive disk")
+        .assert_exit(4)
+        .assert_stderr_has("holds the data of run 1");
+    assert_eq!(
+        in_this_home("drives --json").assert_exit(0).json()["drives"][0]["state"],
+        "quarantined"
+    );
+    home.run("verify 1 --wait", 0);
+    assert_eq!(in_this_home("report 2 --json").assert_exit(0).json()["verdict"], "pass");
+
+    // The first release keeps no list of writers, but its run is in the drive's history.
+    in_this_home("run fill.toml --drive disk").assert_exit(0);
+    home.run("verify 1 --wait", 4).assert_stderr_has("run 3 has written");
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Load, Task, TaskAction};
 use crate::ledger::Resumption;
-use crate::plan::{Plan, ReportKind, Step};
+use crate::plan::{Plan, ReportKind, Step, StepKind};
 
 /// A step that writes for at least this long counts as wearing the drive, and not as measuring it.
 const MIN_WEARING_DURATION: Duration = Duration::from_secs(3600);
@@ -27,15 +27,18 @@ pub(super) fn can_resume(plan: &Plan, step: &Step, task: &Task) -> bool {
     if !task.changes_data() || !is_plain_load || step.position.round == Some(1) {
         return false;
     }
-    let Some(duration) = load.duration else { return true };
+    if load.duration.is_none() && matches!(step.kind, StepKind::Fill | StepKind::Precondition) {
+        return true;
+    }
 
     let is_reported = plan.reports.iter().any(|report| {
         !matches!(report.kind, ReportKind::Endurance | ReportKind::Batch)
             && report.steps.contains(&step.name)
     });
     let has_gate = plan.gates.iter().any(|gate| gate.covers(&step.name, &step.point));
-    let unshortened = duration.saturating_mul(step.shortened_by.unwrap_or(1));
-    unshortened >= MIN_WEARING_DURATION && !is_reported && !has_gate
+    let unshortened =
+        load.duration.map(|duration| duration.saturating_mul(step.shortened_by.unwrap_or(1)));
+    unshortened.is_none_or(|duration| duration >= MIN_WEARING_DURATION) && !is_reported && !has_gate
 }
 
 impl Task {
