@@ -9,11 +9,13 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use crate::host::run_program;
+use crate::nbd_drive::NbdDrive;
 
 /// The environment variable that names the test to run. It is set only inside the guest.
 const GUEST_TEST_VARIABLE: &str = "SSDRIG_GUEST_TEST";
@@ -24,6 +26,9 @@ const GUEST_PROGRAMS: [&str; 7] =
 
 /// The capacity of each emulated drive.
 const IMAGE_BYTES: u64 = 64 << 20;
+
+/// The start of a line of the console that asks the host to switch a drive's power.
+const POWER_REQUEST: &str = "switch the power of ";
 
 const GUEST_TIMEOUT_SECONDS: u32 = 600;
 
@@ -49,11 +54,14 @@ const PACK_SCRIPT: &str = "chmod +x init && ln -s /busybox/busybox bin/sh && \
 /// Runs `test` in a guest, and fails if it fails there. `binary` is the path of ssdrig.
 ///
 /// Each of the `devices` is the value of one qemu `-device` option, such as
-/// `"nvme,serial=one,drive=a"`. Each `drive=NAME` in them gets a blank image of 64 MiB. Two names
+/// `"nvme,serial=one,drive=a"`. Each `drive=NAME` in them gets a blank image of 64 MiB. Some names
 /// are special:
 ///
 /// - `bad` fails every read and write of sector 4096, which is at byte 2,097,152.
 /// - `slow` does only 20 I/Os a second.
+/// - `honest`, `lying` and `stalling` have 8 MiB, and a volatile cache that [`switch_power`] empties.
+///   `lying` ignores flushes. While the power is off, the I/Os of `stalling` wait, and are then sent
+///   again. Those of the other two fail.
 ///
 /// The calling test must be marked `#[ignore]`, and must call this on its own thread.
 pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
@@ -67,12 +75,35 @@ pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
     let images_folder = tempfile::tempdir().unwrap();
     let mut qemu = qemu_command(binary, Path::new(&kernel_folder));
     qemu.current_dir(&images_folder);
-    add_devices(&mut qemu, devices, images_folder.path());
+    let mut nbd_drives = add_devices(&mut qemu, devices, images_folder.path());
 
-    let output = qemu.output().unwrap();
-    let console = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut keyboard = qemu.stdin.take().unwrap();
+    let mut console = String::new();
+    for line in BufReader::new(qemu.stdout.take().unwrap()).split(b'\n') {
+        let line = String::from_utf8_lossy(&line.unwrap()).into_owned();
+        if let Some((_, request)) = line.trim_end().split_once(POWER_REQUEST) {
+            let (name, state) = request.split_once(' ').unwrap();
+            let drive = nbd_drives.iter_mut().find(|drive| drive.name == name).unwrap();
+            if state == "on" {
+                drive.switch_on()
+            } else {
+                drive.switch_off()
+            }
+            writeln!(keyboard).unwrap();
+        }
+        console += &line;
+        console.push('\n');
+    }
+    qemu.wait().unwrap();
     println!("{console}");
     assert!(console.contains("test result: ok. 1 passed"), "the test failed in the guest");
+}
+
+/// Returns a shell command for the guest, which has the host switch the power of the drive `name`,
+/// and waits until that is done. `state` is `on` or `off`.
+pub fn switch_power(name: &str, state: &str) -> String {
+    format!("echo {POWER_REQUEST}{name} {state} >/dev/console; read answer </dev/console")
 }
 
 /// Returns whether this process is the copy of the test that runs in the guest.
@@ -85,8 +116,11 @@ fn qemu_command(binary: &str, kernel_folder: &Path) -> Command {
     // Rust's test runner names each test's thread after the test.
     let test_name = std::thread::current().name().unwrap().to_owned();
     // The kernel passes any parameter that it does not know to init, as an environment variable.
-    let kernel_parameters =
+    let mut kernel_parameters =
         format!("console=ttyS0 loglevel=1 panic=-1 {GUEST_TEST_VARIABLE}={test_name}");
+    if let Ok(count) = std::env::var("CUTS") {
+        kernel_parameters += &format!(" CUTS={count}");
+    }
 
     let mut qemu = Command::new("timeout");
     qemu.arg(GUEST_TIMEOUT_SECONDS.to_string());
@@ -98,15 +132,22 @@ fn qemu_command(binary: &str, kernel_folder: &Path) -> Command {
 }
 
 /// Adds `devices` to the `qemu` command, and creates their drives' images in `images_folder`.
-fn add_devices(qemu: &mut Command, devices: &[&str], images_folder: &Path) {
+/// Returns the drives whose power can be switched.
+fn add_devices(qemu: &mut Command, devices: &[&str], images_folder: &Path) -> Vec<NbdDrive> {
     // These rules make qemu's blkdebug driver return EIO for one sector.
     let error_rule = |event| {
         format!("[inject-error]\nevent = \"{event}_aio\"\nerrno = \"5\"\nsector = \"4096\"\n")
     };
     fs::write(images_folder.join("bad.conf"), error_rule("read") + &error_rule("write")).unwrap();
 
+    let mut nbd_drives = Vec::new();
     for device in devices {
-        if let Some(id) = device.split(',').find_map(|option| option.strip_prefix("drive=")) {
+        let id = device.split(',').find_map(|option| option.strip_prefix("drive="));
+        if let Some(id @ ("honest" | "lying" | "stalling")) = id {
+            let drive = NbdDrive::new(id, images_folder);
+            qemu.arg("-drive").arg(drive.qemu_options());
+            nbd_drives.push(drive);
+        } else if let Some(id) = id {
             File::create(images_folder.join(id)).unwrap().set_len(IMAGE_BYTES).unwrap();
             let file = match id {
                 "bad" => "blkdebug:bad.conf:bad",
@@ -119,6 +160,7 @@ fn add_devices(qemu: &mut Command, devices: &[&str], images_folder: &Path) {
         }
         qemu.args(["-device", device]);
     }
+    nbd_drives
 }
 
 /// Returns the path of the initramfs. The first test to ask builds it for all the others.

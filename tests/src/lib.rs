@@ -45,6 +45,7 @@ pub mod web;
 mod files;
 mod home;
 mod json;
+mod nbd_drive;
 mod process;
 
 use std::time::{Duration, Instant};

@@ -1,5 +1,5 @@
-//! Finding, enrolling, reading and unplugging the emulated drives of a qemu guest. The tests in
-//! `guest` and `guest_blame` use these functions.
+//! Finding, enrolling, reading and unplugging the emulated drives of a qemu guest. All the tests
+//! that run in a guest use these functions.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;

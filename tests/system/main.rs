@@ -12,6 +12,7 @@ mod guest;
 mod guest_blame;
 mod guest_drives;
 mod guest_nvme;
+mod guest_power_loss;
 mod kubernetes;
 mod lab;
 mod loop_device;

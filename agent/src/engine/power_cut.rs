@@ -18,6 +18,7 @@ pub(crate) struct PowerCut {
     /// Drives that run together share this flag, because they may share an outlet.
     has_begun: Arc<AtomicBool>,
     has_stalled: AtomicBool,
+    had_outage: AtomicBool,
     was_seen: AtomicBool,
     has_hook_ended: AtomicBool,
 }
@@ -28,6 +29,7 @@ impl PowerCut {
             after,
             has_begun,
             has_stalled: AtomicBool::new(false),
+            had_outage: AtomicBool::new(false),
             was_seen: AtomicBool::new(false),
             has_hook_ended: AtomicBool::new(false),
         }
@@ -52,6 +54,16 @@ impl PowerCut {
         self.has_stalled.load(SeqCst)
     }
 
+    pub(super) fn record_outage(&self) {
+        self.had_outage.store(true, SeqCst);
+    }
+
+    /// Whether I/Os have waited, since the cut began, for far longer than the drive's own work would
+    /// explain. That is all there is to see of a cut if the kernel sends the lost I/Os again.
+    pub fn had_outage(&self) -> bool {
+        self.had_outage.load(SeqCst)
+    }
+
     pub(super) fn record_loss(&self) {
         self.was_seen.store(true, SeqCst);
     }
@@ -61,6 +73,7 @@ impl PowerCut {
         self.was_seen.load(SeqCst)
     }
 
+    /// Records that every hook which may cut this drive's power has ended.
     pub fn end_hook(&self) {
         self.has_hook_ended.store(true, SeqCst);
     }

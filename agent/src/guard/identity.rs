@@ -215,7 +215,10 @@ impl Identity {
 
     fn why_not_attached(&self) -> &'static str {
         match self {
-            Self::Loop { .. } => "its loop device was detached; attach it and enroll it again",
+            Self::Loop { .. } => {
+                "its loop device was detached; attach it and enroll it again, or enroll the file \
+                 under it, because each attachment counts as another drive"
+            }
             Self::Usb { .. } => {
                 "it was unplugged, and its USB bridge cannot show that it is the same drive; \
                  enroll it again"

@@ -34,6 +34,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::fs::{Advice, Mode, OFlags, fadvise};
 use rustix::process::{Resource, getrlimit};
 use ssdrig_model::event::Halt;
 use ssdrig_model::ids::RunKey;
@@ -229,6 +230,7 @@ impl WriteClaim {
             let found = find_signatures(&drive, Copies::All)?;
             self.save_signatures(found).map_err(rig_failed)?;
         } else {
+            drop_cache_under_loop_device(&drive);
             // The signatures are not used here. The read only tests the drive, which does not count
             // as back until it can be read.
             find_signatures(&drive, Copies::First)?;
@@ -282,6 +284,23 @@ fn open_enrolled_drive(enrolment: &Enrolment) -> Result<ExclusiveDrive, Halt> {
         return Err(refuse_changed_drive(enrolment, &drive, &change));
     }
     Ok(drive)
+}
+
+/// Empties the host's page cache of the file under a loop device. That cache outlives a power cycle
+/// of whatever holds the file, and would go on showing data that has been lost.
+fn drop_cache_under_loop_device(drive: &ExclusiveDrive) {
+    let Some(path) = drive.controls.block.as_ref().and_then(BlockDevice::backing_file) else {
+        return;
+    };
+    let dropped = timeout::run_drive_command(move || {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        rustix::fs::open(path, flags, Mode::empty())
+            .and_then(|file| fadvise(file, 0, None, Advice::DontNeed))
+            .map_err(|errno| errno.to_string())
+    });
+    if let Err(why) = dropped {
+        tracing::warn!(why, "the page cache under the loop device could not be emptied");
+    }
 }
 
 /// Reads the drive's signatures under a timeout, because a failing drive can hang a read.

@@ -22,29 +22,44 @@ impl<D: DriveControl> BayRunner<D> {
         if outcome.is_some() {
             ledger.end_step_with_power_cut();
         }
-        let is_done = streams.iter().all(|stream| stream.result.end == JobEnd::Done);
-        let missed_because = match outcome {
-            _ if !is_done => None,
-            None => Some("the step ended before `cut_power_after`"),
-            Some(outcome) if outcome.happened => None,
-            Some(_) => {
-                Some("the hook ended, and the drive showed no sign of having lost its power")
-            }
-        };
-
-        for stream in streams {
+        let is_done = are_done(streams);
+        for stream in streams.iter_mut() {
             let not_begun = PowerCutResult { came_back: true, ..PowerCutResult::default() };
             stream.result.measurement.power_cut =
                 outcome.or(if is_done { Some(not_begun) } else { None });
-            stream.notes.extend(missed_because.map(Note::no_power_cut));
         }
-        if let Some(cause) = missed_because {
-            let address = self.progress.drive.address();
-            let reason = format!("the power of {address} was not seen to be cut: {cause}");
-            self.progress.make_inconclusive(&reason);
-            ledger.change_head(|head| head.inconclusive = Some(reason));
-            // A hook that does nothing to this drive may be cutting the power of another.
-            self.progress.skip_later_power_cuts();
+        if outcome.is_none() {
+            self.record_missed_power_cut(
+                ledger,
+                streams,
+                "the step ended before `cut_power_after`",
+            );
         }
     }
+
+    /// Keeps the run from passing, because the current step's cut did not happen. `cause` is worded
+    /// for [`Note::no_power_cut`]. A step that did not complete has a better explanation already.
+    pub(super) fn record_missed_power_cut(
+        &mut self,
+        ledger: &mut Ledger,
+        streams: &mut [StreamResult],
+        cause: &str,
+    ) {
+        if !are_done(streams) {
+            return;
+        }
+        for stream in streams {
+            stream.notes.push(Note::no_power_cut(cause));
+        }
+        let address = self.progress.drive.address();
+        let reason = format!("the power of {address} was not seen to be cut: {cause}");
+        self.progress.make_inconclusive(&reason);
+        ledger.change_head(|head| head.inconclusive = Some(reason));
+        // A hook that does nothing to this drive may be cutting the power of another.
+        self.progress.skip_later_power_cuts();
+    }
+}
+
+fn are_done(streams: &[StreamResult]) -> bool {
+    streams.iter().all(|stream| stream.result.end == JobEnd::Done)
 }

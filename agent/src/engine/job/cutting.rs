@@ -15,6 +15,10 @@ use crate::engine::{Completion, Device, JobEnd, Observer, PowerCut};
 /// such a silence before it has reached the drive before the cut.
 const MIN_RESTART_NS: u64 = 200_000_000;
 
+/// A silence of the drive is an *outage* if it lasts for this long, and for twice as long as any
+/// silence before the cut.
+const MIN_OUTAGE: Duration = Duration::from_secs(2);
+
 /// If the drive is still working when the hook has ended, the job goes on for this long, because
 /// some power switches act a little after they have answered.
 const WAIT_AFTER_HOOK: Duration = Duration::from_secs(1);
@@ -26,6 +30,8 @@ pub(super) struct JobCut<'a> {
     /// What the job measured before the cut. This is set once the job knows that the cut has begun.
     pub measurement: Option<Measurement>,
     last_completion_ns: u64,
+    /// The shortest silence that is an outage.
+    outage_ns: u64,
     hook_ended_ns: Option<u64>,
 }
 
@@ -34,9 +40,13 @@ impl<'a> Job<'a> {
     pub fn end_with_power_cut(&mut self, cut: &'a PowerCut) {
         let duration = self.workload.duration.map_or(cut.after, |own| own.min(cut.after));
         self.workload.duration = Some(duration);
-        let cut =
-            JobCut { shared: cut, measurement: None, last_completion_ns: 0, hook_ended_ns: None };
-        self.power_cut = Some(Box::new(cut));
+        self.power_cut = Some(Box::new(JobCut {
+            shared: cut,
+            measurement: None,
+            last_completion_ns: 0,
+            outage_ns: u64::MAX,
+            hook_ended_ns: None,
+        }));
     }
 
     #[inline]
@@ -76,7 +86,10 @@ impl<'a> Job<'a> {
         self.next_timer_ns = u64::MAX;
         if let Some(cut) = &mut self.power_cut {
             cut.measurement = Some(measurement);
-            cut.last_completion_ns = self.now_ns;
+            // The worker may have been blocked in the kernel for the whole of the cut, so the silence
+            // that is going on counts from its start.
+            cut.last_completion_ns = self.now_ns - self.queue.silence_ns(self.now_ns);
+            cut.outage_ns = (2 * self.queue.longest_silence_ns).max(MIN_OUTAGE.as_nanos() as u64);
         }
     }
 
@@ -89,6 +102,9 @@ impl<'a> Job<'a> {
             >= MIN_RESTART_NS
         {
             shared.record_stall();
+        }
+        if self.queue.silence_ns(self.now_ns) >= cut.outage_ns {
+            shared.record_outage();
         }
         let io = self.queue.complete(completion.slot, self.now_ns).io;
         let has_succeeded = matches!(completion.result, Ok(bytes) if bytes == io.bytes);
@@ -121,7 +137,8 @@ impl<'a> Job<'a> {
             let ended_ns = *cut.hook_ended_ns.get_or_insert(self.now_ns);
             since_hook = Duration::from_nanos(self.now_ns - ended_ns.max(self.resumed_ns));
         }
-        if shared.was_seen() || since_hook >= WAIT_AFTER_HOOK {
+        let is_back_from_outage = shared.has_hook_ended() && shared.had_outage();
+        if shared.was_seen() || is_back_from_outage || since_hook >= WAIT_AFTER_HOOK {
             self.end_at_limit(StepLimit::Duration);
         }
 

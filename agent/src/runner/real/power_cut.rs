@@ -9,18 +9,19 @@ use std::time::{Duration, Instant};
 
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::PowerCutResult;
+use ssdrig_model::note::Note;
 
 use super::{RealBay, workers};
 use crate::engine::{JobEnd, PowerCut};
 use crate::hardware::sysfs::Bus;
-use crate::program::{self, ProgramOutput};
+use crate::program;
 use crate::runner::PartContext;
 use crate::runner::barrier::BarrierTicket;
 use crate::runner::bay::{GroupSync, StepContext, StreamResult};
 use crate::runner::control::DriveControl;
 use crate::runner::hook::hook_command;
 
-/// How often a hook's thread looks whether the cut has begun.
+/// How often the hooks' thread looks whether the cut has begun.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// What the bays of one part share in a step that cuts their power. They may share an outlet, so
@@ -62,26 +63,26 @@ impl RealBay {
         let _polling_paused = context.health.pause_polling();
         let shutdowns_before = self.unsafe_shutdowns();
 
-        let cut = PowerCut::new(planned.after, outlet.has_cut_begun);
+        let SharedOutlet { has_cut_begun, hooks_ended } = outlet;
+        let cut = PowerCut::new(planned.after, has_cut_begun);
         let has_io_ended = AtomicBool::new(false);
         let Self { runner, ledger, .. } = self;
-        let (streams, outputs) = std::thread::scope(|scope| {
-            let (cut, has_io_ended) = (&cut, &has_io_ended);
-            let mut hooks = Vec::new();
-            for command in commands {
-                hooks.push(scope.spawn(move || run_hook(name, command, cut, has_io_ended, part)));
-            }
-            let streams = workers::run_io(runner, ledger, sync, Some(cut), &[], part);
+        let (streams, (hook_outcome, hooks_ended_at)) = std::thread::scope(|scope| {
+            let hooks = scope.spawn(|| {
+                let outcome = run_hooks(name, commands, &cut, &has_io_ended, part);
+                // The power may yet be cut by the hook of another bay, so the I/O goes on until then.
+                hooks_ended.wait();
+                cut.end_hook();
+                (outcome, Instant::now())
+            });
+            let streams = workers::run_io(runner, ledger, sync, Some(&cut), &[], part);
             has_io_ended.store(true, SeqCst);
             // Linux gives a drive that comes back a new name for as long as its old one is open.
             if cut.has_begun() {
                 runner.close_working_drives();
             }
-            let outputs =
-                hooks.into_iter().filter_map(|hook| hook.join().expect("no hook's thread panics"));
-            (streams, outputs.collect::<Result<Vec<ProgramOutput>, String>>())
+            (streams, hooks.join().expect("no hook's thread panics"))
         });
-        outlet.hooks_ended.wait();
 
         if !cut.has_begun() {
             let mut streams = streams?;
@@ -91,34 +92,28 @@ impl RealBay {
 
         // The bay's own I/O may have ended before another bay began the cut.
         runner.close_working_drives();
-        let hooks_ended_at = Instant::now();
-        let reopened = runner.reopen_after_power_cut(name, outputs.map(|_| ()), part);
-        let back_after = hooks_ended_at.elapsed();
-
-        let mut outcome = PowerCutResult { happened: cut.was_seen(), ..PowerCutResult::default() };
-        if reopened.is_ok() {
-            outcome.came_back = true;
-            outcome.back_after = Some(back_after);
-            // If Linux sends the failed I/Os again, a cut shows only as a stall. And a hook that
-            // only detaches the drive makes I/Os fail, and yet shuts the drive down in good order.
-            match self.testimony(&shutdowns_before) {
-                Testimony::LostPower => outcome.happened |= cut.has_stalled(),
-                Testimony::KeptPower => outcome.happened = false,
-                Testimony::Unknown => {}
-            }
-        }
+        let reopened = runner.reopen_after_power_cut(name, hook_outcome, part);
+        let came_back = reopened.is_ok();
+        let back_after = if came_back { Some(hooks_ended_at.elapsed()) } else { None };
+        let testimony =
+            if came_back { self.testimony(&shutdowns_before) } else { Testimony::Unknown };
+        let missed_because = why_missed(&cut, testimony);
 
         let Self { runner, ledger, .. } = self;
         let mut streams = streams.inspect_err(|_| ledger.end_step_with_power_cut())?;
         if let Err(error) = reopened {
             for StreamResult { result, .. } in &mut streams {
-                if !matches!(result.end, JobEnd::DriveFailed(_)) {
+                if explains_better(&error.end, &result.end) {
                     result.end = error.end.clone();
                     result.failed_members = vec![error.member];
                 }
             }
         }
+        let outcome = PowerCutResult { happened: missed_because.is_none(), came_back, back_after };
         runner.conclude_power_cut(ledger, &mut streams, Some(outcome));
+        if let Some(cause) = missed_because {
+            runner.record_missed_power_cut(ledger, &mut streams, cause);
+        }
         Ok(streams)
     }
 
@@ -158,23 +153,55 @@ impl RealBay {
     }
 }
 
-/// Runs `command`, of the hook called `name`, as soon as `cut` begins. Returns `None` if the step's
-/// I/O ends before that.
-fn run_hook(
+/// Returns why `cut` does not count as a loss of power with I/O in flight, if it does not.
+fn why_missed(cut: &PowerCut, testimony: Testimony) -> Option<&'static str> {
+    let has_noticed = cut.was_seen() || cut.had_outage();
+    match testimony {
+        // A hook that detaches the drive makes I/Os fail, and yet shuts the drive down in good order.
+        Testimony::KeptPower if has_noticed => Some(
+            "the drive's count of unsafe shutdowns did not rise, so the hook only detached it or \
+             shut it down in good order",
+        ),
+        Testimony::LostPower if cut.has_stalled() => None,
+        _ if has_noticed => None,
+        _ => Some("the hook ended, and the drive had neither failed an I/O nor fallen silent"),
+    }
+}
+
+/// Returns whether `not_reopened`, which says why a drive was not opened again, should replace the
+/// `end` of a stream's I/O.
+fn explains_better(not_reopened: &JobEnd, end: &JobEnd) -> bool {
+    let JobEnd::DriveFailed(cause) = end else { return true };
+    // A hook that failed or was stopped may have left the power off, and the I/Os with no answer.
+    cause.code == Note::not_back("").code && matches!(not_reopened, JobEnd::Stopped(_))
+}
+
+/// Runs all the `commands` of the hook called `name` at once, as soon as `cut` begins. Runs none if
+/// the step's I/O ends before that.
+fn run_hooks(
     name: &str,
-    command: Command,
+    commands: Vec<Command>,
     cut: &PowerCut,
     has_io_ended: &AtomicBool,
     part: &PartContext,
-) -> Option<Result<ProgramOutput, String>> {
+) -> Result<(), String> {
     while !cut.has_begun() && !has_io_ended.load(SeqCst) {
         std::thread::sleep(POLL_INTERVAL);
     }
     if !cut.has_begun() {
-        return None;
+        return Ok(());
     }
-    let hook = part.config.hook(name).expect("the preflight checks found the hook");
-    let output = program::run(command, hook.timeout, || part.stop.requested().is_none());
-    cut.end_hook();
-    Some(output.and_then(ProgramOutput::require_success))
+
+    let timeout = part.config.hook(name).expect("the preflight checks found the hook").timeout;
+    let run = |command| program::run(command, timeout, || part.stop.requested().is_none());
+    std::thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for command in commands {
+            threads.push(scope.spawn(move || run(command)));
+        }
+        for thread in threads {
+            thread.join().expect("no hook's thread panics")?.require_success()?;
+        }
+        Ok(())
+    })
 }
