@@ -186,6 +186,7 @@ fn two_drives_on_one_outlet_are_both_written_until_the_slower_hook_cuts_it() {
         "[ $1 = disk ] || exit 0; sleep 1.5; off disk.img; off other.img; on disk.img; on other.img",
     );
     home.enroll_file("other", "4MiB");
+    home.write_plan(&["do = 'fill'", "do = 'flush'", CUT, "do = 'verify'"]);
 
     let report =
         run_plan(&home, "--drive other --set target.together=true --set cut.rate=2000IOPS", 0);

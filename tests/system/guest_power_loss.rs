@@ -1,10 +1,14 @@
 //! Power cuts with I/O in flight, through Linux's NVMe driver and qemu's NVMe controller, on drives
-//! whose volatile cache is nbdkit's.
+//! whose volatile cache is nbdkit's. The scriptable drive adds a count of unsafe shutdowns.
+
+use std::fs;
+use std::time::Duration;
 
 use serde_json::Value;
 use ssdrig_tests::guest::switch_power;
 use ssdrig_tests::host::run_program;
-use ssdrig_tests::{Home, note_codes, number, row, rows};
+use ssdrig_tests::nvme_drive::{Controller, NvmeDrive};
+use ssdrig_tests::{Home, eventually, note_codes, number, row, rows};
 
 use crate::guest_drives::{ROOT_PORT_1, await_drives, device_path, enroll, in_guest, unplug_file};
 
@@ -112,5 +116,46 @@ fn an_honest_drive_survives_its_power_cuts_and_a_lying_one_is_caught() {
             home.run("release lying", 0);
         }
         assert_page_cache_hides_no_loss(&home);
+    });
+}
+
+#[test]
+#[ignore = "needs qemu"]
+fn a_drive_that_only_falls_silent_is_judged_by_its_count_of_unsafe_shutdowns() {
+    in_guest(&[], 0, |home| {
+        let drive = NvmeDrive::attach(Controller::new("ssd", 1));
+        home.run(&format!("enroll {} --name ssd --yes", drive.paths[0]), 0);
+        home.write_plan(&["name = 'cut', do = 'random-write', span = '64KiB', queue_depth = 2, \
+             cut_power_after = '0.2s', power_hook = 'power-cycle'"]);
+        // The drive answers nothing for as long as the test holds its controller.
+        let start_cut = || {
+            let run = home.spawn("run plan.toml --drive ssd --json");
+            eventually("the hook", || home.path("dark").exists());
+            (run, drive.controller())
+        };
+        let run_with_silence = |seconds: f64, shutdowns: u64, status: i32| {
+            let (run, mut controller) = start_cut();
+            std::thread::sleep(Duration::from_secs_f64(seconds));
+            controller.unsafe_shutdowns += shutdowns;
+            drop(controller);
+            fs::remove_file(home.path("dark")).unwrap();
+            run.assert_exit(status).json()
+        };
+        let hook = "touch dark; while [ -e dark ]; do sleep 0.1; done";
+        set_hook(&home, hook);
+
+        run_with_silence(0.5, 1, 0);
+        let report = run_with_silence(3.0, 0, 3);
+        assert!(report["reasons"][0].as_str().unwrap().contains("did not rise"), "{report:#}");
+
+        // A hook that fails has left the power off, and the I/Os that wait are not the drive's fault.
+        set_hook(&home, &format!("{hook}; exit 7"));
+        let config = String::from_utf8(home.read("state/agent.toml")).unwrap();
+        home.write_agent_config(&format!("io_timeout = '2s'\n{config}"));
+        let (run, controller) = start_cut();
+        fs::remove_file(home.path("dark")).unwrap();
+        run.await_stderr(" after ");
+        drop(controller);
+        assert_eq!(row(&run.assert_exit(3).json(), "cut")["status"], "interrupted");
     });
 }

@@ -46,6 +46,7 @@ pub struct Controller {
     pub percent_done: u64,
 
     pub is_hot: bool,
+    pub unsafe_shutdowns: u64,
     pub ocp_log: OcpLog,
     /// The bytes that the drive writes to flash for each byte from the host.
     pub write_amplification: u64,
@@ -125,6 +126,7 @@ impl Controller {
             serial,
             namespace_count,
             media: vec![0; namespace_count as usize * NAMESPACE_BYTES],
+            unsafe_shutdowns: 21,
             write_amplification: 1,
             flash_counter_step_bytes: 1,
             host_bytes_written: 4_096_000_000,

@@ -43,7 +43,7 @@ impl Controller {
             (32, 16, 5000),                              // Data Units Read
             (48, 16, self.host_bytes_written.div_ceil(512_000)), // Data Units Written
             (128, 16, 1234),                             // Power On Hours
-            (144, 16, 21),                               // Unsafe Shutdowns
+            (144, 16, self.unsafe_shutdowns),            // Unsafe Shutdowns
             (176, 16, self.errors.len() as u64),         // Error Information Log Entries
         ] {
             put(page, offset, bytes, value);
