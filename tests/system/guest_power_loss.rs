@@ -27,15 +27,15 @@ fn power_cycle(drive: &str, meanwhile: &str) -> String {
     format!("{}; {meanwhile}; {}", switch_power(drive, "off"), switch_power(drive, "on"))
 }
 
-fn run_power_loss_plan(home: &Home, drive: &str, cuts: usize, status: i32) -> Value {
-    let settings = format!("--set cuts.rounds={cuts} --set cut.cut_power_after=0.7s");
+fn run_power_loss_plan(home: &Home, drive: &str, cuts: usize, after: &str, status: i32) -> Value {
+    let settings = format!("--set cuts.rounds={cuts} --set cut.cut_power_after={after}");
     let run = home.spawn(&format!("run power-loss --drive {drive} {settings} --json"));
     run.assert_exit(status).json()
 }
 
 /// Asserts that `drive` passes the plan, and that all of it is checked after each cut.
 fn assert_survives(home: &Home, drive: &str, cuts: usize) {
-    let report = run_power_loss_plan(home, drive, cuts, 0);
+    let report = run_power_loss_plan(home, drive, cuts, "0.7s", 0);
     let mut unflushed = Vec::new();
     for check in rows(&report, "verify") {
         let bytes = |key: &str| number(&check["verify"][key]) as u64;
@@ -110,7 +110,8 @@ fn an_honest_drive_survives_its_power_cuts_and_a_lying_one_is_caught() {
 
         set_hook(&home, &power_cycle("lying", "sleep 0.3"));
         for _ in 0..cuts.div_ceil(2) {
-            let report = run_power_loss_plan(&home, "lying", 10, 1);
+            // Even a slow guest completes a flush in this time, which gives the drive a chance to lie.
+            let report = run_power_loss_plan(&home, "lying", 10, "2s", 1);
             assert_eq!(note_codes(&report, "verify")[0], "lost-flushed-writes", "{report:#}");
             println!("lying was caught: {}", row(&report, "verify")["notes"][0]["text"]);
             home.run("release lying", 0);
