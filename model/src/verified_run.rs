@@ -50,6 +50,9 @@ impl VerifiedRun {
             text += &format!("\n[target]\ncount = {count}\nstripe = \"{bytes}B\"\n");
         }
         text += "\n[[step]]\ndo = \"verify\"\n";
+        // Some drives read old data slowly.
+        text += "\n[[report]]\nkind = \"cliff\"\ntitle = \"Read rate across the capacity\"\n";
+        text += "steps = [\"verify\"]\n";
         PlanSource { sets, ..PlanSource::new("verify", &text) }
     }
 

@@ -1,21 +1,14 @@
 //! The `batch` report names the bad drives of a tray, and the `endurance` report projects the life
 //! that a simulated drive was built to have.
 
+use std::time::Duration;
+
 use serde_json::Value;
-use ssdrig_tests::{Home, column, home, list, note_codes, number, row};
+use ssdrig_tests::{Home, column, eventually, home, list, note_codes, number, row, rows};
 
 use crate::assertions::{assert_contains, assert_lacks, assert_near};
+use crate::inputs::tiny_model;
 use crate::outputs::{output_as, parse_csv, unwrap_lines};
-
-/// Returns the textbook drive with 32 MiB of capacity and 25% of spare area.
-fn tiny_model(home: &Home) -> String {
-    let model = home.run("models textbook", 0).stdout;
-    model
-        .replace("8_589_934_592", "33_554_432")
-        .replace("write_buffer_bytes = 4_194_304", "write_buffer_bytes = 262_144")
-        .replace("blocks_per_die = 551", "blocks_per_die = 40")
-        .replace("pages_per_block = 256", "pages_per_block = 16")
-}
 
 /// Writes the models `good`, `slow`, `stalls` and `corrupts`, which all have one model name.
 fn write_tray(home: &Home, stall_at_s: f64) {
@@ -124,6 +117,31 @@ fn endurance_projects_the_life_that_the_flash_is_rated_for() {
     let bounds = &line["life_drive_writes"];
     assert!((number(&bounds["min"])..number(&bounds["max"])).contains(&life), "{life}: {bounds}");
     assert_near(&bounds["min"], number(&bounds["max"]), 0.1);
+}
+
+#[test]
+fn endurance_goes_on_after_a_kill_and_its_report_adds_up_both_attempts() {
+    let home = home!();
+    home.enroll_file("disk", "8MiB");
+    let run = home.spawn("run endurance --drive disk --shorten 100000 --set mix.rate=2000IOPS");
+    eventually("the mix to begin", || run.stderr().contains("mix"));
+    // A step that is killed keeps only the samples that have reached its spool.
+    std::thread::sleep(Duration::from_secs(3));
+    drop(run);
+
+    assert_eq!(home.json("report 1")["resume_command"], "ssdrig resume 1");
+    assert_contains(&home.run("report 1", 0).stdout, "`ssdrig resume 1`");
+    let report = home.json("resume 1");
+
+    let [killed, resumed] = rows(&report, "mix")[..] else { panic!("{report}") };
+    let written = [killed, resumed].map(|attempt| number(&attempt["write"]["bytes"]));
+    assert!(written[0] > 0.0 && written[1] > 0.0, "{written:?}");
+    assert_eq!(number(&report["reports"][0]["lines"][0]["written_bytes"]), written[0] + written[1]);
+    // The whole step takes 6.048 s, and the second attempt runs only what is left of that.
+    assert!(number(&resumed["seconds"]) < 5.5, "{resumed}");
+    assert_eq!(rows(&report, "fill").len(), 1);
+    assert_eq!(rows(&report, "verify").last().unwrap()["verify"]["intact_bytes"], 8 << 20);
+    assert_eq!(report["resume_command"], Value::Null);
 }
 
 #[test]

@@ -44,3 +44,13 @@ pub fn write_stalling_model(home: &Home, at_s: f64, duration_s: f64) {
     let fault = format!("fault = [{{ kind = 'stall', at_s = {at_s}, duration_s = {duration_s} }}]");
     home.write("stalls.toml", format!("{fault}\n{model}"));
 }
+
+/// Returns the textbook drive with 32 MiB of capacity and 25% of spare area.
+pub fn tiny_model(home: &Home) -> String {
+    let model = home.run("models textbook", 0).stdout;
+    model
+        .replace("8_589_934_592", "33_554_432")
+        .replace("write_buffer_bytes = 4_194_304", "write_buffer_bytes = 262_144")
+        .replace("blocks_per_die = 551", "blocks_per_die = 40")
+        .replace("pages_per_block = 256", "pages_per_block = 16")
+}

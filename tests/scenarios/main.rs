@@ -52,6 +52,7 @@ mod local;
 mod methods;
 mod percentiles;
 mod plans;
+mod power_cuts;
 mod power_hooks;
 mod precondition;
 mod quarantine;

@@ -43,9 +43,20 @@ fn every_built_in_plan_runs_on_a_simulated_drive_and_on_a_file() {
             _ => "",
         };
         for drives in ["--sim small.toml --sim small.toml", "--drive a --drive b"] {
-            let report = home.json(&format!("run {plan} {drives} --shorten 100000 {overrides}"));
+            let command = format!("run {plan} {drives} --shorten 100000 {overrides}");
+            if plan == "power-loss" && drives.starts_with("--drive") {
+                // No hook has been declared that could cut the power of these drives.
+                home.run(&command, 2).assert_stderr_has("there is no [hook.power-cycle]");
+                continue;
+            }
+            let report = home.json(&command);
             assert_eq!(report["verdict"], "pass", "{plan} {drives}");
             assert!(!list(&report["reports"][0]["lines"]).is_empty(), "{plan} {drives}");
+        }
+        if plan == "retention" {
+            for name in ["a", "b"] {
+                home.run(&format!("release {name}"), 0);
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 //! "power" away by changing its size, which ssdrig sees as the loss of the drive.
 
 use serde_json::Value;
-use ssdrig_tests::{Home, Signal, column, eventually, home, note_codes, row, rows};
+use ssdrig_tests::{Home, Signal, column, eventually, home, note_codes, number, row, rows};
 
 use crate::assertions::assert_contains;
 
@@ -56,6 +56,11 @@ fn a_drive_that_is_lost_in_each_cut_and_keeps_its_data_passes() {
     assert_eq!(statuses(&report, "cut"), ["done"; 2]);
     assert_eq!(statuses(&report, "verify"), ["done"; 2]);
     assert_eq!(row(&report, "verify")["verify"]["intact_bytes"], 4 << 20);
+    let summary = &report["reports"][0]["lines"][0];
+    assert_eq!(summary["verdict"], "pass");
+    let times = rows(&report, "cut").into_iter();
+    let times = times.map(|cut| number(&cut["power_cut"]["back_after_seconds"]));
+    assert_eq!(number(&summary["back_after_seconds"]), times.fold(0.0, f64::max));
 
     // A step with TRIMs runs on the thread pool.
     let mixed =
@@ -100,6 +105,7 @@ fn a_hook_that_fails_is_the_rigs_failure() {
 
     assert_contains(report["reasons"][0].as_str().unwrap(), "no such outlet");
     assert_eq!(row(&report, "cut")["status"], "interrupted");
+    assert_eq!(report["reports"][0]["lines"][0]["verdict"], "inconclusive");
     assert_not_quarantined(&home);
 }
 

@@ -159,6 +159,7 @@ fn step_outline(job: &Job, position: StepPosition) -> StepOutline {
         summary: format!("{} {}", load.kind_name, load.point.without("do")).trim_end().to_owned(),
         fingerprint: None,
         is_sequential_over_drive: false,
+        cuts_power: false,
         workload: load.workload,
     }
 }

@@ -129,6 +129,11 @@ impl Drive {
         self.outage.as_ref().is_some_and(|outage| outage.kind != OutageKind::Held)
     }
 
+    /// Whether a later run can find the drive, with the data that this one left on it.
+    pub fn outlives_run(&self) -> bool {
+        !self.is_simulated() && !self.is_temporary_file() && self.benched_path().is_none()
+    }
+
     /// Whether the drive's identity lasts only while it stays attached, as a loop device's does.
     pub fn has_passing_identity(&self) -> bool {
         self.identity.starts_with(ATTACHMENT_IDENTITY_PREFIX)

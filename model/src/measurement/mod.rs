@@ -99,6 +99,14 @@ pub struct PowerCutResult {
     pub back_after: Option<Duration>,
 }
 
+impl PowerCutResult {
+    /// Whether the step lasted until its cut. If it did not, no hook ran, so the drive neither went
+    /// away nor was timed coming back.
+    pub fn was_begun(self) -> bool {
+        self.happened || !self.came_back || self.back_after.is_some()
+    }
+}
+
 /// The search for the highest rate that meets a latency target.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RateSearch {

@@ -49,8 +49,10 @@ pub struct Note {
 impl Note {
     // These are the codes that decisions depend on, or that two notes share. Any other code appears
     // only in its note's constructor.
+    pub const DID_NOT_COME_BACK: &str = "did-not-come-back";
     pub const EARLY_PLATEAU: &str = "early-plateau";
     pub const HOST_BOUND: &str = "host-bound";
+    pub const NO_POWER_CUT: &str = "no-power-cut";
     pub const TOO_FEW_WRITES: &str = "too-few-writes";
     pub(crate) const TRIM_SKIPPED: &str = "trim-skipped";
     const BLOCK_SIZE_SKIPPED: &str = "block-size-skipped";

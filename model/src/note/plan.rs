@@ -57,7 +57,8 @@ impl Note {
         Self::caveat(
             Self::SUPERSEDED,
             "The run was interrupted in this step, and a later attempt has resumed it. The reports \
-             use that attempt's figures, and never add the two together.",
+             use that attempt's rates and latencies, and never splice the two. Only the endurance \
+             report adds up what the attempts wrote.",
         )
     }
 

@@ -92,7 +92,7 @@ impl Note {
         let text = format!(
             "The power was not seen to be cut with I/O in flight: {cause}. So the run cannot pass."
         );
-        Self::invalid("no-power-cut", text)
+        Self::invalid(Self::NO_POWER_CUT, text)
     }
 
     /// The drive did not come back after a power cut. `cause` is worded to follow "after its power
@@ -102,7 +102,7 @@ impl Note {
             "The drive did not come back after its power was cut: {cause}. Reconnect it, and then \
              end its quarantine with `ssdrig release`."
         );
-        Self::invalid("did-not-come-back", text)
+        Self::invalid(Self::DID_NOT_COME_BACK, text)
     }
 
     /// Before this attempt began, the data that the last one left was checked, and this was found.

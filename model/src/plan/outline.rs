@@ -40,6 +40,8 @@ pub struct StepOutline {
     pub fingerprint: Option<Fingerprint>,
     /// Whether the step reads or writes in order, over a span that is the whole drive.
     pub is_sequential_over_drive: bool,
+    /// Whether the step ends by cutting the drive's power, with I/O in flight.
+    pub cuts_power: bool,
     /// The step's load, if it is a simple one.
     pub workload: Option<Workload>,
 }
@@ -55,6 +57,7 @@ impl Plan {
             summary: step.to_string(),
             fingerprint: Some(step.fingerprint()),
             is_sequential_over_drive: step.is_sequential_over_drive(),
+            cuts_power: step.power_cut().is_some(),
             workload: step.workload(),
         });
         Outline {

@@ -62,6 +62,29 @@ impl Run {
 
     /// Returns the parts that `ssdrig resume` goes on with, or says why there are none.
     pub fn resumable_parts(&self) -> Result<Vec<u32>, Halt> {
+        let parts = self.parts_cut_short()?;
+        for bay in parts.iter().flat_map(|index| self.bays_with_ledgers(*index)) {
+            let Some(drive) = self.drive_in(bay) else { continue };
+            if !self.is_state_known(bay) && self.may_have_written_in(bay, 1) {
+                let reason = format!(
+                    "run {} cannot go on, because it has no whole record of what it wrote to {}; \
+                     start the plan again",
+                    self.header.id,
+                    drive.address()
+                );
+                return Err(Halt::new(Outcome::Refused, reason));
+            }
+        }
+        Ok(parts)
+    }
+
+    /// Whether `ssdrig resume` is worth trying, as far as can be told without the run's ledgers.
+    pub fn may_be_resumed(&self) -> bool {
+        self.header.keeps_ledgers && !self.step_results.is_empty() && self.parts_cut_short().is_ok()
+    }
+
+    /// Returns the parts that could go on if their ledgers are whole, or says why there are none.
+    fn parts_cut_short(&self) -> Result<Vec<u32>, Halt> {
         let id = self.header.id;
         let cannot = |why: &str| Halt::new(Outcome::BadPlan, format!("run {id} {why}"));
         if self.is_imported() {
@@ -95,19 +118,10 @@ impl Run {
         }
 
         for bay in parts.iter().flat_map(|index| self.bays_with_ledgers(*index)) {
-            let Some(drive) = self.drive_in(bay) else { continue };
-            if drive.is_simulated() || drive.is_temporary_file() || drive.benched_path().is_some() {
+            if self.drive_in(bay).is_some_and(|drive| !drive.outlives_run()) {
                 return Err(cannot(
                     "cannot go on, because only an enrolled drive keeps its state; run it again",
                 ));
-            }
-            if !self.is_state_known(bay) && self.may_have_written_in(bay, 1) {
-                let reason = format!(
-                    "run {id} cannot go on, because it has no whole record of what it wrote to {}; \
-                     start the plan again",
-                    drive.address()
-                );
-                return Err(Halt::new(Outcome::Refused, reason));
             }
         }
         Ok(parts)

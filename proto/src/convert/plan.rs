@@ -119,6 +119,7 @@ impl From<StepOutline> for v1::StepOutline {
             joins: step.position.runs_with_previous,
             rounds: step.rounds.map(Into::into),
             goes_through_drive: step.is_sequential_over_drive,
+            cuts_power: step.cuts_power,
             workload: step.workload.map(Into::into),
         }
     }
@@ -142,6 +143,7 @@ impl TryFrom<v1::StepOutline> for StepOutline {
             summary: step.summary,
             fingerprint: step.fingerprint.map(Fingerprint),
             is_sequential_over_drive: step.goes_through_drive,
+            cuts_power: step.cuts_power,
             workload: step.workload.and_then(workload_from_wire),
         })
     }

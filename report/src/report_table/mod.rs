@@ -1,12 +1,15 @@
 //! The tables, findings (conclusions in words) and charts that a plan asks for with `[[report]]`.
-//! Each kind of report has a module that fills in a [`ReportTable`].
+//! Each kind of report has a module that fills in a [`ReportTable`]. So has each *automatic*
+//! report, which a run gets because of what it does, without asking.
 
 pub(crate) mod batch;
 mod cliff;
 mod endurance;
 mod grid;
 mod latency_curve;
+pub(crate) mod power_loss;
 mod recovery;
+mod retention;
 mod scaling;
 mod spare_area;
 mod steady_state;
@@ -117,6 +120,55 @@ pub(crate) fn to_json(report: &Report, results: &Results) -> Value {
         value["drives"] = value["lines"].clone();
     }
     value
+}
+
+/// A report that no `[[report]]` asks for.
+struct AutomaticReport {
+    kind: &'static str,
+    title: &'static str,
+    table: ReportTable,
+}
+
+fn automatic_reports(results: &Results, footnotes: &mut Footnotes) -> Vec<AutomaticReport> {
+    let header = &results.run.header;
+    let mut reports = Vec::new();
+    if header.outline.steps.iter().any(|step| step.cuts_power) {
+        let table = power_loss::table(results, footnotes);
+        reports.push(AutomaticReport { kind: "power-loss", title: power_loss::TITLE, table });
+    }
+    if header.target.is_verifiable {
+        let table = retention::data_left(results, footnotes);
+        reports.push(AutomaticReport { kind: "retention", title: "Retention", table });
+    }
+    if let Some(verified) = &header.verified_run {
+        let table = retention::data_checked(results.run, verified, footnotes);
+        reports.push(AutomaticReport { kind: "data-age", title: "Age of the data", table });
+    }
+    reports
+}
+
+/// Returns the automatic reports of a run, for people.
+pub(crate) fn automatic_sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
+    let mut sections = Vec::new();
+    for report in automatic_reports(results, footnotes) {
+        let ReportTable { table, remarks, findings, .. } = report.table;
+        sections.push(Section { remarks, findings, ..Section::new(report.title, table) });
+    }
+    sections
+}
+
+/// Returns the automatic reports of a run, with the keys that [`to_json`] gives any other.
+pub(crate) fn automatic_json(results: &Results) -> impl Iterator<Item = Value> + use<> {
+    automatic_reports(results, &mut Footnotes::default()).into_iter().map(|report| {
+        json!({
+            "kind": report.kind,
+            "title": report.title,
+            "metric": null,
+            "direction": null,
+            "steps": [],
+            "lines": report.table.json_lines,
+        })
+    })
 }
 
 pub(crate) fn charts(report: &Report, results: &Results) -> Vec<Chart> {

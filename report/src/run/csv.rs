@@ -12,7 +12,7 @@ use ssdrig_model::results::{Results, Row, StreamTotal};
 use super::SampleStream;
 use super::json::{Bucket, buckets, row_json, sample_json};
 use crate::format::{CsvWriter, JsonPath};
-use crate::report_table::batch;
+use crate::report_table::{batch, power_loss};
 
 /// The first columns of every kind of CSV, which say which row a line is about.
 const IDENTITY_COLUMNS: [&str; 15] = [
@@ -47,13 +47,20 @@ pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<(
 
     let batch_report = batch::reports_of(results.run).next();
     let verdicts = batch_report.map(|report| batch::judge_drives(report, results));
+    let mut power_loss_verdicts = Vec::new();
+    for loss in power_loss::of_each_bay(results) {
+        power_loss_verdicts.push(loss.verdict(results.run).0.verdict());
+    }
     for streams in Row::by_step(&results.rows) {
         let total_mb_per_s = StreamTotal::from_rows(streams).and_then(|total| total.mb_per_s());
         for row in streams {
             // An invalid row gets no figures, because a spreadsheet would ignore the `validity`
-            // column and plot them.
-            let mut figures =
-                if row.usable_measurement().is_some() { row_json(row) } else { json!({}) };
+            // column and plot them. But it keeps what it found, which may be why it is invalid.
+            let mut figures = row_json(row);
+            if row.usable_measurement().is_none() {
+                figures = json!({"verify": figures["verify"], "power_cut": figures["power_cut"]});
+            }
+            figures["power_loss_verdict"] = json!(power_loss_verdicts.get(row.id.bay as usize));
             figures["streams_total_mb_per_s"] = json!(total_mb_per_s);
             figures["imported"] = json!(results.run.is_imported());
             if let Some(verdicts) = &verdicts {
@@ -98,6 +105,24 @@ fn later_row_figure_paths() -> Vec<JsonPath> {
     paths.push(JsonPath::new(&["imported"]));
     paths.extend(direction_paths("mixed", &TRANSFER_KEYS, &[]));
     paths.extend(["batch_verdict", "batch_reasons"].map(|key| JsonPath::new(&[key])));
+    for key in [
+        "checked_bytes",
+        "intact_bytes",
+        "unflushed_bytes",
+        "unordered_bytes",
+        "corrupt_bytes",
+        "stale_bytes",
+        "misplaced_bytes",
+    ] {
+        paths.push(JsonPath::new(&["verify", key]));
+    }
+    for key in ["lost_flushed_bytes", "torn_bytes", "corrupt_bytes", "old_data_bytes"] {
+        paths.push(JsonPath::new(&["verify", "power_loss", key]));
+    }
+    for key in ["happened", "came_back", "back_after_seconds"] {
+        paths.push(JsonPath::new(&["power_cut", key]));
+    }
+    paths.push(JsonPath::new(&["power_loss_verdict"]));
     paths
 }
 

@@ -14,7 +14,7 @@ use ssdrig_model::measurement::{Latencies, Measurement, Percentiles, Sample, Ste
 use ssdrig_model::percentile::Percentile;
 use ssdrig_model::results::{DirectionTotal, GroupTotal, Results, Row, StreamTotal};
 use ssdrig_model::run::Run;
-use ssdrig_model::verification::{Flaw, Verification};
+use ssdrig_model::verification::{Flaw, Flaws, Verification};
 
 use super::{SampleStream, gates, imported, replay};
 use crate::json::{self, SCHEMA_VERSION};
@@ -50,7 +50,9 @@ pub(super) fn write(results: &Results, extras: Extras, out: &mut dyn Write) -> i
     let totals = LazyList(|| results.totals.iter().map(total_json));
     let stream_totals = LazyList(|| results.stream_totals().map(|total| stream_total_json(&total)));
     let reports = LazyList(|| {
-        run.header.outline.reports.iter().map(|report| report_table::to_json(report, results))
+        let of_plan = run.header.outline.reports.iter();
+        let of_plan = of_plan.map(|report| report_table::to_json(report, results));
+        of_plan.chain(report_table::automatic_json(results))
     });
 
     let mut serializer = serde_json::Serializer::pretty(&mut *out);
@@ -160,6 +162,8 @@ fn header_json(run: &Run) -> Value {
         "trace_id": header.trace_id(),
         "sets": header.source.sets,
         "shorten": header.source.shorten,
+        "verified_run": header.verified_run.as_ref().map(|verified| verified.id.to_string()),
+        "resume_command": super::resume_command(run),
         "drives": run.drives().map(json::drive).collect::<Value>(),
     })
 }
@@ -206,7 +210,7 @@ pub(super) fn row_json(row: &Row) -> Value {
 type FieldReader = fn(&Measurement) -> Value;
 
 /// The keys of a row that come from its measurement, in the order in which they are written.
-const MEASUREMENT_FIELDS: [(&str, FieldReader); 24] = [
+const MEASUREMENT_FIELDS: [(&str, FieldReader); 25] = [
     ("engine", |measured| json!(measured.engine)),
     ("ended_by", |measured| json!(measured.ended_by.map(limit_name))),
     ("seconds", |measured| json!(measured.elapsed.as_secs_f64())),
@@ -239,6 +243,7 @@ const MEASUREMENT_FIELDS: [(&str, FieldReader); 24] = [
     ("write_amplification_unknown_because", |measured| json!(measured.flash_bytes_unknown_because)),
     ("self_test", self_test_json),
     ("watts", |measured| json!(measured.watts())),
+    ("power_cut", power_cut_json),
 ];
 
 fn seconds(duration: Option<Duration>) -> Value {
@@ -312,13 +317,34 @@ fn score_json(measurement: &Measurement) -> Value {
     json!({"value": score.value(), "unit": score.unit})
 }
 
+fn power_cut_json(measurement: &Measurement) -> Value {
+    let Some(cut) = measurement.power_cut else { return Value::Null };
+    // A drive that was never seen to go has not come back from anywhere.
+    let is_missed = !cut.happened && cut.came_back;
+    json!({
+        "happened": cut.happened,
+        "came_back": if is_missed { None } else { Some(cut.came_back) },
+        "back_after_seconds": seconds(cut.back_after.filter(|_| !is_missed)),
+    })
+}
+
 fn verification_json(verification: &Verification) -> Value {
-    let mut value = json!({
+    let counts = json!({
         "checked_bytes": verification.checked_bytes(),
         "intact_bytes": verification.intact_bytes,
         "unflushed_bytes": verification.unflushed_bytes,
     });
-    for (kind, flaws) in verification.flaws() {
+    let mut value = json::merge(counts, flaws_json(&verification.flaws()));
+    value["unordered_bytes"] = json!(verification.unordered_bytes);
+    value["power_loss"] =
+        json!(verification.power_loss.as_ref().map(|damage| flaws_json(&damage.flaws())));
+    value
+}
+
+/// Returns the size and the first places of each of these `kinds` of wrong data.
+fn flaws_json(kinds: &[(&str, &Flaws)]) -> Value {
+    let mut value = json!({});
+    for (kind, flaws) in kinds {
         value[format!("{kind}_bytes")] = json!(flaws.bytes);
         value[kind] = flaws.listed.iter().map(flaw_json).collect();
     }

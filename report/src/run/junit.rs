@@ -12,13 +12,14 @@ use ssdrig_model::run::Run;
 use super::{gates, rows_by_drive};
 use crate::display;
 use crate::format::{TestCase, TestResult, TestSuite};
-use crate::report_table::batch;
+use crate::report_table::{batch, power_loss};
 
 pub(super) fn suites(results: &Results) -> Vec<TestSuite> {
     let run = results.run;
     let name = run.header.outline.name.clone();
     let mut suites = vec![TestSuite { name, cases: vec![verdict_case(run)] }];
     suites.extend(batch::reports_of(run).map(|report| batch::junit_suite(report, results)));
+    suites.extend(power_loss::junit_suite(results));
 
     // A gate's result belongs to a bay (a position in the run). One bay can hold several striped
     // volumes in turn, each with its own suite. A gate is taken off this list when it is used, so

@@ -176,8 +176,23 @@ fn summary_sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section
             sections.push(report_table::section(report, results, footnotes));
         }
     }
+    sections.extend(report_table::automatic_sections(results, footnotes));
     sections.push(gates::section(results.run, footnotes));
+    sections.push(resuming_section(results.run));
     sections
+}
+
+/// Returns the command that goes on with `run`, if it was cut short on drives that keep their state.
+fn resume_command(run: &Run) -> Option<String> {
+    if run.may_be_resumed() { Some(format!("ssdrig resume {}", run.header.id)) } else { None }
+}
+
+fn resuming_section(run: &Run) -> Section {
+    let finding = resume_command(run).map(|command| Finding {
+        subject: "To go on".to_owned(),
+        text: format!("Run `{command}`, before anything else writes to the run's drives."),
+    });
+    Section { findings: Vec::from_iter(finding), ..Section::default() }
 }
 
 /// Returns a section without a table, which has a sentence about each physical drive's health.

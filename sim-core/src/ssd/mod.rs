@@ -185,9 +185,7 @@ impl Ssd {
         received_ns: u64,
     ) -> u64 {
         let units = touched_units(command);
-        let granules_per_unit = (command.compression_ratio * GRANULES_PER_UNIT)
-            .div_ceil(INCOMPRESSIBLE)
-            .max(self.min_granules_per_unit);
+        let granules_per_unit = self.granules_per_unit(command);
 
         let stored_bytes = units.len() as u64 * u64::from(granules_per_unit) * GRANULE_BYTES;
         let encode_ns = self.encode_rate.time_ns(stored_bytes);
@@ -204,6 +202,14 @@ impl Ssd {
             self.read_modify_write_ready_ns = self.read_modify_write_ready_ns.max(ready_ns);
         }
         self.ftl.write(ready_ns, units, granules_per_unit, command.stamp)
+    }
+
+    /// Returns the space that each unit of a write takes, once it is compressed.
+    #[inline(always)]
+    fn granules_per_unit(&self, write: &Command) -> u32 {
+        (write.compression_ratio * GRANULES_PER_UNIT)
+            .div_ceil(INCOMPRESSIBLE)
+            .max(self.min_granules_per_unit)
     }
 
     /// Executes a write as [`write`](Self::write) does, and records when it is safe from a power cut.
@@ -227,9 +233,12 @@ impl Ssd {
         let accepted_ns = self.write(command, overhead_ns, decoded_ns, received_ns);
         let frontier = self.ftl.host_frontier;
         if self.power_loss_protection {
-            volatile.make_safe(accepted_ns, 0);
+            // Writes become safe in order, but need not complete in order. So the capacitors must
+            // cover a write from its arrival, or it would hold back one that has completed.
+            volatile.make_safe(arrival.tail_ns, 0);
         } else if frontier.page != page_before {
-            let in_open_page = frontier.granules_in_page.div_ceil(GRANULES_PER_UNIT) as usize;
+            let in_open_page =
+                frontier.granules_in_page.div_ceil(self.granules_per_unit(command)) as usize;
             volatile.make_safe(self.ftl.flash.last_page_programmed_ns(), in_open_page);
         }
         self.volatile = Some(volatile);

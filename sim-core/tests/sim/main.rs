@@ -9,5 +9,6 @@ mod mapping;
 mod mechanisms;
 mod models;
 mod oracle;
+mod power_cuts;
 mod timing;
 mod workloads;
