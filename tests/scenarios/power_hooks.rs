@@ -56,6 +56,7 @@ fn a_drive_that_is_lost_in_each_cut_and_keeps_its_data_passes() {
     assert_eq!(statuses(&report, "cut"), ["done"; 2]);
     assert_eq!(statuses(&report, "verify"), ["done"; 2]);
     assert_eq!(row(&report, "verify")["verify"]["intact_bytes"], 4 << 20);
+    assert_eq!(row(&report, "cut")["power_cut"]["happened"], true);
     let summary = &report["reports"][0]["lines"][0];
     assert_eq!(summary["verdict"], "pass");
     let times = rows(&report, "cut").into_iter();
@@ -81,6 +82,7 @@ fn a_hook_that_does_nothing_is_inconclusive_and_is_not_run_again() {
         assert!(column(&cut["notes"], "code").contains(&"no-power-cut"), "{cut}");
     }
     assert_contains(report["reasons"][0].as_str().unwrap(), "not seen to be cut");
+    assert_eq!(row(&report, "cut")["power_cut"]["happened"], false);
     assert_eq!(home.read("log"), b"ran\n");
     assert_not_quarantined(&home);
 }
@@ -148,6 +150,7 @@ fn a_drive_that_does_not_come_back_fails() {
     let report = run_plan(&home, "", 1);
 
     assert_eq!(note_codes(&report, "cut")[0], "did-not-come-back");
+    assert_eq!(row(&report, "cut")["power_cut"]["came_back"], false);
     assert_contains(report["reasons"][0].as_str().unwrap(), "quarantined");
 }
 

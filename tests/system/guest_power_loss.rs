@@ -14,6 +14,9 @@ use crate::guest_drives::{ROOT_PORT_1, await_drives, device_path, enroll, in_gue
 
 const DEFAULT_CUT_COUNT: usize = 2;
 
+/// A long series is split into runs, so that a slow guest ends each before the harness gives up.
+const MAX_CUTS_PER_RUN: usize = 4;
+
 /// Makes `script` the hook `power-cycle`.
 fn set_hook(home: &Home, script: &str) {
     home.write("hook", script);
@@ -35,12 +38,15 @@ fn run_power_loss_plan(home: &Home, drive: &str, cuts: usize, after: &str, statu
 
 /// Asserts that `drive` passes the plan, and that all of it is checked after each cut.
 fn assert_survives(home: &Home, drive: &str, cuts: usize) {
-    let report = run_power_loss_plan(home, drive, cuts, "0.7s", 0);
     let mut unflushed = Vec::new();
-    for check in rows(&report, "verify") {
-        let bytes = |key: &str| number(&check["verify"][key]) as u64;
-        assert_eq!(bytes("intact_bytes") + bytes("unflushed_bytes"), 8 << 20, "{check}");
-        unflushed.push(bytes("unflushed_bytes"));
+    for done in (0..cuts).step_by(MAX_CUTS_PER_RUN) {
+        let rounds = MAX_CUTS_PER_RUN.min(cuts - done);
+        let report = run_power_loss_plan(home, drive, rounds, "0.7s", 0);
+        for check in rows(&report, "verify") {
+            let bytes = |key: &str| number(&check["verify"][key]) as u64;
+            assert_eq!(bytes("intact_bytes") + bytes("unflushed_bytes"), 8 << 20, "{check}");
+            unflushed.push(bytes("unflushed_bytes"));
+        }
     }
     assert_eq!(unflushed.len(), cuts);
     println!("{drive} passed, and lacked these unflushed bytes: {unflushed:?}");

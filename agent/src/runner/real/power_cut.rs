@@ -173,7 +173,7 @@ fn why_missed(cut: &PowerCut, testimony: Testimony) -> Option<&'static str> {
 fn explains_better(not_reopened: &JobEnd, end: &JobEnd) -> bool {
     let JobEnd::DriveFailed(cause) = end else { return true };
     // A hook that failed or was stopped may have left the power off, and the I/Os with no answer.
-    cause.code == Note::not_back("").code && matches!(not_reopened, JobEnd::Stopped(_))
+    cause.code == Note::DID_NOT_COME_BACK && matches!(not_reopened, JobEnd::Stopped(_))
 }
 
 /// Runs all the `commands` of the hook called `name` at once, as soon as `cut` begins. Runs none if
