@@ -88,8 +88,10 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
 
     let viewer_methods = "ServerReflectionInfo ListCampaigns ListNights ListHosts ReadRun ListRuns \
                           ListBaselines ListReferences CreateDashboardLink ReadDriveHealth";
-    let submitter_methods =
-        format!("{viewer_methods} SubmitRun RerunRun CancelRun TagRun ImportRun HasTrace PutTrace");
+    let submitter_methods = format!(
+        "{viewer_methods} SubmitRun RerunRun VerifyRun ResumeRun CancelRun TagRun ImportRun \
+         HasTrace PutTrace"
+    );
     let agents_token = String::from_utf8(home.read("state/agents/rig/token")).unwrap();
     for (token, allowed) in [
         (home.create_token("create v --role viewer"), Some(viewer_methods)),
