@@ -7,6 +7,7 @@
 //!
 //! A *change* is a write or a TRIM. A *bay* is a drive's position in a run.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
@@ -30,7 +31,7 @@ pub struct LedgerRecord {
 pub struct LedgerHead {
     /// The random number that sets this run's data apart from all other data.
     pub nonce: u64,
-    /// When the nonce was chosen, by the test machine's clock, in milliseconds since the Unix epoch.
+    /// When the latest attempt began, by the test machine's clock, in milliseconds since the Unix epoch.
     pub began_unix_ms: u64,
     /// The marks of the data that earlier runs on the same machine left on the drive.
     pub earlier_data: Vec<DataMark>,
@@ -45,6 +46,8 @@ pub struct LedgerHead {
     pub write_mark: Option<String>,
     /// Why the run cannot pass, whatever its later steps find.
     pub inconclusive: Option<String>,
+    /// How far into its span each coming step with `carry_on` begins, by the step's number.
+    pub carried_bytes: BTreeMap<u32, u64>,
 }
 
 /// What is needed to recognise the data of one run.
@@ -143,6 +146,9 @@ pub enum Occasion {
     Progress,
     /// The update says what is about to happen, and must be durable before that does.
     BeforeChange,
+    /// The update says that this step has read wrong data. The step goes on, and may overwrite that
+    /// data, so a crash would otherwise leave no sign of it.
+    WrongData(u32),
     /// The update is the attempt's last. The attempt last used the drive at this time.
     End(SystemTime),
 }

@@ -2,6 +2,7 @@
 //! the broken attempt left, until it has been checked.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
@@ -10,7 +11,7 @@ use ssdrig_tests::{
 };
 
 use crate::assertions::assert_contains;
-use crate::test_lab::start_remote_agent;
+use crate::test_lab::{await_states, start_remote_agent};
 
 /// A step that writes 4 MiB in about four seconds. It is as long as the drive, so a block that a
 /// resumed step left out would be found missing.
@@ -262,4 +263,68 @@ fn drives_that_run_together_on_two_hosts_go_on_together() {
             (&2.into(), &(4 << 20).into())
         );
     }
+}
+
+#[test]
+fn a_crash_does_not_hide_wrong_data_that_the_step_had_read() {
+    let mixed = "name = 'w', do = 'random-mixed', span = '256KiB', verify = true, duration = '1h', rate = '2000iops'";
+    let home = home_with_plan(&["do = 'fill'", mixed, "do = 'verify'"]);
+    let run = home.spawn("run plan.toml --drive disk");
+    home.await_samples(1, "w", 1);
+    let file = File::options().write(true).open(home.path("disk.img")).unwrap();
+    file.write_all_at(&[7; 256 << 10], 0).unwrap();
+    file.sync_all().unwrap();
+    drop(file);
+
+    // By the time of the crash, the step has overwritten all the damage.
+    await_states(&home, &["quarantined"]);
+    let samples = list(&row(&home.json("report 1 --samples"), "w")["samples"]).len();
+    home.await_samples(1, "w", samples + 2);
+    drop(run);
+
+    let report = home.json("report 1");
+    assert_eq!((&report["verdict"], note_codes(&report, "w")[0]), (&"fail".into(), "data-corrupt"));
+    home.run("resume 1", 2).assert_stderr_has("has failed");
+}
+
+#[test]
+fn a_few_trims_do_not_excuse_a_drive_that_has_lost_everything() {
+    let trimming = "name = 'w', do = 'random-mixed', trims = '2%', bytes = '1x', rate = '300iops'";
+    for is_wiped in [false, true] {
+        let home = home_with_plan(&["do = 'fill'", "do = 'flush'", trimming, "do = 'verify'"]);
+        interrupt_local_run(&home, Signal::KILL);
+        if is_wiped {
+            home.write("disk.img", vec![0; 4 << 20]);
+        }
+        let status = if is_wiped { 3 } else { 0 };
+        home.run("verify 1", status);
+        assert_eq!(home.run("resume 1", status).stdout.contains("may have lost data"), is_wiped);
+    }
+}
+
+#[test]
+fn rounds_that_carry_on_keep_their_place() {
+    let quarter = "name = 'w', do = 'sequential-write', carry_on = true, block_size = '4KiB', bytes = '0.25x', rate = '200iops'";
+    let home = home_with_plan(&[
+        &format!("do = 'rounds', rounds = 4, step = [{{ {quarter} }}]"),
+        "do = 'verify'",
+    ]);
+    let run = home.spawn("run plan.toml --drive disk");
+    run.await_stderr("w round=3");
+    run.signal(Signal::INT);
+    run.assert_exit(5);
+
+    assert_eq!(row(&home.json("resume 1"), "verify")["verify"]["intact_bytes"], 4 << 20);
+}
+
+#[test]
+fn an_attempt_that_a_restored_store_lacks_is_not_blamed_on_the_drive() {
+    let home = home_with_plan(&["do = 'fill'", SLOW_RANDOM, "do = 'verify'", "do = 'trim'"]);
+    interrupt_local_run(&home, Signal::INT);
+    home.run("backup early.backup", 0);
+    home.run("resume 1", 0);
+
+    std::fs::remove_dir_all(home.path("state/store")).unwrap();
+    home.run("restore early.backup", 0);
+    home.run("verify 1", 4).assert_stderr_has("has written to the drive since");
 }

@@ -76,6 +76,10 @@ fn a_verifiable_run_holds_its_drive_and_is_kept_until_it_is_verified() {
     home.run("run plan.toml --drive disk", 4).assert_stderr_has("`ssdrig verify 1`");
     home.run("enroll disk.img --name disk --yes --overwrite", 0);
     home.run("run retention --drive disk", 4);
+    fs::hard_link(home.path("disk.img"), home.path("link.img")).unwrap();
+    home.run("enroll link.img --name link --yes --overwrite", 0);
+    home.run("run plan.toml --drive link", 4).assert_stderr_has("also enrolled as disk");
+    home.run("unenroll link", 0);
     home.run("verify 1 --set verify.do=fill", 2);
     home.run("verify 1 --set verify.span=50%", 0);
     assert!(home.read("disk.img") == data);
@@ -214,7 +218,8 @@ fn a_drive_that_has_moved_to_another_machine_is_still_held_and_is_checked_there(
     let _agent = start_remote_agent(&second, "second", &lab);
 
     let refused = lab.run("submit plan.toml --on drive=moved --wait", 4);
-    assert_contains(&refused.stdout, "a verifiable run wrote on first");
+    assert_contains(&refused.stdout, "it holds the data of run 1");
+    await_states(&lab, &["offline", "holding"]);
     lab.run("prune --older-than 1ms", 0);
     let report = lab.json("verify 1 --wait");
     assert_eq!(row(&report, "verify")["host"], "second");

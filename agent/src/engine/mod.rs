@@ -151,6 +151,9 @@ pub(crate) trait Observer {
     /// Receives a job's sample, once a second and once more as the job ends.
     fn sampled(&mut self, lane: usize, sample: WorkerSample);
 
+    /// Hears, with each sample, that a job has read wrong data at some time in its step.
+    fn found_wrong_data(&mut self, _lane: usize) {}
+
     /// Receives a job's result. This is the last call for the job's lane.
     fn finished(&mut self, lane: usize, result: JobResult);
 

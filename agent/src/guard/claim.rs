@@ -17,6 +17,7 @@ use ssdrig_model::drive::{Drive, DriveChange};
 use ssdrig_model::health::Health;
 
 use super::holes::holes;
+use super::identity::Identity;
 use super::read_claim::ReadClaim;
 use super::records::DriveRecords;
 use super::watch::{DriveWatch, FreedBlocks};
@@ -78,9 +79,18 @@ impl Claim {
         self.enrolled().map(|(_, records)| records)
     }
 
-    /// Returns the list of the runs that have written to the drive, if the drive is enrolled.
-    pub fn writers(&self) -> Option<WriterLog> {
-        self.enrolled().map(|(enrolment, records)| WriterLog::of(enrolment, records))
+    /// Returns the list of the runs that have written to the drive, if the drive is enrolled. For a
+    /// loop device, also returns that of the file under it, which may be enrolled too.
+    pub fn writers(&self) -> Vec<WriterLog> {
+        let Some((enrolment, records)) = self.enrolled() else { return Vec::new() };
+        let mut logs = vec![WriterLog::of(&enrolment.identity, records)];
+        if let Some(path) = self.block_device().and_then(|block| block.backing_file())
+            && let Ok(metadata) = path.metadata()
+            && let Ok((identity, _)) = Identity::from_metadata(&path, &metadata)
+        {
+            logs.push(WriterLog::of(&identity, records));
+        }
+        logs
     }
 
     /// Returns `false` if the drive was closed for a hook, and has not come back.

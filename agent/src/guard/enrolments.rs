@@ -19,7 +19,7 @@ use super::exclusive::ExclusiveDrive;
 use super::identity::{AttachedDevice, Identity};
 use super::read_claim::ReadClaim;
 use super::read_only::ReadOnlyDrive;
-use super::records::DriveRecords;
+use super::records::{DriveRecords, QUARANTINE_EXTENSION};
 use super::requests::Released;
 use super::{
     Claim, MIN_DRIVE_BYTES, WriteClaim, path_error, refused, rig_failed, usage_error, users,
@@ -150,9 +150,35 @@ impl Enrolments {
         // may have enrolled another hard link to it.
         if let Ok(located) = enrolment.find_among(&AttachedDevice::all()) {
             self.refuse_if_read_only(&located.path)?;
+            self.refuse_if_held_under_another_name(&enrolment.name, &located.path, holder)?;
         }
         let records = self.records(&enrolment.name);
         WriteClaim::take(enrolment, records, holder)
+    }
+
+    /// Refuses the drive `name`, at `path`, if a verifiable run other than `holder` holds any of its
+    /// data through another enrolment: a hard link, a file that was moved, or a loop device.
+    fn refuse_if_held_under_another_name(
+        &self,
+        name: &str,
+        path: &Path,
+        holder: Option<RunKey>,
+    ) -> Result<(), Halt> {
+        // Most homes have no hold or quarantine, and need no search.
+        if files::list(&self.folder, QUARANTINE_EXTENSION).is_ok_and(|records| records.is_empty()) {
+            return Ok(());
+        }
+        for other in self.sharing_data_with(path).iter().filter(|other| other.name != name) {
+            if let Some(hold) = self.records(&other.name).quarantine()
+                && hold.holder().is_some_and(|key| Some(key) != holder)
+            {
+                return Err(refused(format!(
+                    "it is also enrolled as {0}, and {1}. To give that data up, run `ssdrig release {0}`",
+                    other.name, hold.reason
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Returns the name of the enrolled drive that is the file with this `metadata`, or is a loop

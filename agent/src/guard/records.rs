@@ -24,7 +24,7 @@ use crate::files;
 use crate::timeout::COMMAND_TIMEOUT;
 
 const LOCK_EXTENSION: &str = "lock";
-const QUARANTINE_EXTENSION: &str = "quarantine";
+pub(super) const QUARANTINE_EXTENSION: &str = "quarantine";
 const QUARANTINE_MARKER_EXTENSION: &str = "quarantined";
 const WRITE_CACHE_EXTENSION: &str = "write-cache";
 const HEALTH_LOCK_EXTENSION: &str = "health-lock";
@@ -269,7 +269,7 @@ impl DriveRecords {
             Some(key) if Some(key) == holder => return Ok(lock),
             Some(_) => {
                 return Err(format!(
-                    "{reason}. To give that data up, run `ssdrig release {}`",
+                    "{reason}. To give that data up, run `ssdrig release {}` on its machine",
                     self.name
                 ));
             }

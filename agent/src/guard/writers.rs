@@ -5,10 +5,10 @@
 //! therefore survives a new name, and a new enrolment.
 
 use serde::{Deserialize, Serialize};
-use ssdrig_model::ids::RunId;
+use ssdrig_model::header::Header;
 use ssdrig_model::ledger::{DataMark, LedgerHead};
 
-use super::Enrolment;
+use super::identity::Identity;
 use super::records::DriveRecords;
 
 const FOLDER: &str = "writers";
@@ -35,14 +35,16 @@ struct StoredWriters {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Writer {
     run: u64,
+    /// Whether the number is that of a local run. A lab numbers its runs apart from this home.
+    is_local: bool,
     began_unix_ms: u64,
     nonce: i64,
     serial_limit: i64,
 }
 
 impl WriterLog {
-    pub(super) fn of(enrolment: &Enrolment, records: &DriveRecords) -> Self {
-        let fingerprint = enrolment.identity.fingerprint();
+    pub(super) fn of(identity: &Identity, records: &DriveRecords) -> Self {
+        let fingerprint = identity.fingerprint();
         let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
         let name = fingerprint.chars().map(plain).take(MAX_NAME_CHARS).collect();
         Self(DriveRecords { folder: records.folder.join(FOLDER), name })
@@ -55,28 +57,41 @@ impl WriterLog {
         }
     }
 
-    /// Records durably that `run` is about to write the data that has this `mark` and ledger `head`.
-    pub fn add(&self, run: RunId, head: &LedgerHead, mark: DataMark) -> Result<(), String> {
+    /// Records durably that the run of `header` is about to write the data that has this `mark` and
+    /// ledger `head`.
+    pub fn add(&self, header: &Header, head: &LedgerHead, mark: DataMark) -> Result<(), String> {
         // A damaged list can be replaced, because this run is later than every run that was in it.
         let mut writers = self.read().unwrap_or_default();
         let nonce = mark.nonce.cast_signed();
         writers.retain(|writer| writer.nonce != nonce);
         let serial_limit = mark.serial_limit.cast_signed();
-        writers.push(Writer { run: run.0, began_unix_ms: head.began_unix_ms, nonce, serial_limit });
+        writers.push(Writer {
+            run: header.id.0,
+            is_local: header.queue_options.submitter.is_none(),
+            began_unix_ms: head.began_unix_ms,
+            nonce,
+            serial_limit,
+        });
         writers.drain(..writers.len().saturating_sub(MAX_WRITERS));
         self.0.write(EXTENSION, &StoredWriters { writer: writers })
     }
 
-    /// Returns the first run that has written to the drive since the one whose ledger has `head`.
-    pub fn first_after(&self, head: &LedgerHead) -> Result<Option<RunId>, String> {
+    /// Names the first run that has written to the drive since the one whose ledger has `head`.
+    pub fn first_after(&self, head: &LedgerHead) -> Result<Option<String>, String> {
         let writers = self.read()?;
         let own = writers.iter().position(|writer| writer.nonce == head.nonce.cast_signed());
         // Clocks can be wrong, so they decide only if the earlier run was on another machine.
         let later = match own {
+            // A store that was restored from a backup may lack the run's own later attempts.
+            Some(index) if writers[index].began_unix_ms > head.began_unix_ms => {
+                Some(&writers[index])
+            }
             Some(index) => writers.get(index + 1),
             None => writers.iter().find(|writer| writer.began_unix_ms > head.began_unix_ms),
         };
-        Ok(later.map(|writer| RunId(writer.run)))
+        Ok(later.map(|Writer { run, is_local, .. }| {
+            if *is_local { format!("its machine's local run {run}") } else { format!("run {run}") }
+        }))
     }
 
     /// Returns the marks of the data that the listed runs wrote.

@@ -279,7 +279,8 @@ impl Ledger {
                 FoundData::Garbage => self.setup.trim_may_leave_garbage,
                 _ => false,
             };
-            if layer.has_trims && may_be_trimmed {
+            if layer.most_trimmed_bytes > 0 && may_be_trimmed {
+                self.maybe_trimmed_bytes.fetch_add(*end - offset, Relaxed);
                 return Some(Finding::Unchecked);
             }
         }

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use ssdrig_model::ledger::{Fate, LayerRecord};
+use ssdrig_model::plan::IoKind;
 use ssdrig_model::task::Load;
 
 use crate::operation::{SERIAL_WORKER_SHIFT, first_serial};
@@ -24,7 +25,8 @@ pub(super) struct Layer {
     /// What every write holds, if the step writes zeros or repeated bytes, which carry no serial
     /// number.
     pub fixed_data: Option<FoundData>,
-    pub has_trims: bool,
+    /// How much of its span the step can plausibly have left trimmed. This is 0 if it has no TRIMs.
+    pub most_trimmed_bytes: u64,
     /// Whether another stream of the step works on some of the same addresses.
     pub shares_addresses: bool,
     /// Whether the step cuts the drive's power with I/O in flight.
@@ -65,6 +67,22 @@ pub(super) enum Changes {
     Sent,
     /// Only those that no power cut was allowed to lose.
     Safe,
+}
+
+/// Returns a generous limit on how much of its span `load` leaves trimmed, however long it runs.
+pub(super) fn most_trimmed_bytes(load: &Load) -> u64 {
+    const MARGIN: f64 = 3.0;
+    const SPARE_BLOCKS: u64 = 16;
+    if !load.trims() {
+        return 0;
+    }
+    // An address is left trimmed if its last change was a TRIM. With `trim_first`, that is so only
+    // while its write is in flight.
+    let trims = load.options.trims.fraction();
+    let changes = trims + load.options.share_of(IoKind::Write, load.reads).fraction();
+    let in_flight = u64::from(load.queue_depth) * u64::from(load.options.workers);
+    let in_long_run = (load.span_bytes() as f64 * trims / changes * MARGIN) as u64;
+    in_long_run + (in_flight + SPARE_BLOCKS) * u64::from(load.block_bytes)
 }
 
 impl Lookup {

@@ -31,7 +31,7 @@ use std::time::Duration;
 use ssdrig_model::ledger::{DataMark, Fate, LayerRecord, LedgerHead, WorkerRecord};
 use ssdrig_model::task::{Load, Task, TaskAction};
 
-use self::layer::{Changes, Layer, Lookup};
+use self::layer::{Changes, Layer, Lookup, most_trimmed_bytes};
 use self::layout::Checked;
 use self::record::Publisher;
 pub(crate) use self::record::{Interruption, Rebuilder};
@@ -76,6 +76,9 @@ pub(crate) struct Ledger {
     running: Option<RunningStep>,
     /// How much wrong data was found that some other run of ssdrig wrote.
     unknown_run_bytes: AtomicU64,
+    /// How much of what the running step has read went unchecked, because a step that crashed may
+    /// have trimmed it.
+    maybe_trimmed_bytes: AtomicU64,
     /// What keeps the durable form up to date, if the ledger has one.
     publisher: Option<Publisher>,
 }
@@ -159,6 +162,7 @@ impl Ledger {
         write_cache: Option<bool>,
     ) {
         assert!(self.running.is_none(), "a step ends before the next begins");
+        self.maybe_trimmed_bytes.store(0, Relaxed);
         let first_task = &tasks[steps[0] as usize];
         let mut changing: Vec<_> =
             steps.iter().map(|step| (*step, &tasks[*step as usize])).collect();
@@ -223,7 +227,7 @@ impl Ledger {
             if layer.record.is_tracked {
                 layer.lookup = self.setup.choose_lookup(task, load, checked);
                 layer.fixed_data = FoundData::always_written_as(&load.data);
-                layer.has_trims = load.trims();
+                layer.most_trimmed_bytes = most_trimmed_bytes(load);
                 layer.shares_addresses = task.shares_addresses;
             }
         }
@@ -407,6 +411,14 @@ impl Ledger {
     /// not known to have come before this one.
     pub fn unknown_run_bytes(&self) -> u64 {
         self.unknown_run_bytes.load(Relaxed)
+    }
+
+    /// Returns how much of what the last step read looked trimmed, if that is more than the TRIMs of
+    /// the steps that crashed can explain. The step must have read each address only once.
+    pub fn unexplained_trimmed_bytes(&self) -> Option<u64> {
+        let explained: u64 =
+            self.broken_layers.iter().map(|index| self.layers[*index].most_trimmed_bytes).sum();
+        Some(self.maybe_trimmed_bytes.load(Relaxed)).filter(|bytes| *bytes > explained)
     }
 
     /// Returns the ranges within `span` that may have been written, and so are worth verifying.

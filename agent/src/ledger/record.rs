@@ -142,6 +142,13 @@ impl Ledger {
         Some(update)
     }
 
+    /// Returns the update which says that `step` has read wrong data.
+    pub fn wrong_data_update(&self, step: u32) -> Option<LedgerUpdate> {
+        let bay = self.publisher.as_ref()?.bay;
+        let occasion = Occasion::WrongData(step);
+        Some(LedgerUpdate { bay, occasion, head: None, kept_layers: None, layers: Vec::new() })
+    }
+
     fn update_from(&self, kept_layers: usize, occasion: Occasion) -> Option<LedgerUpdate> {
         let publisher = self.publisher.as_ref()?;
         Some(LedgerUpdate {

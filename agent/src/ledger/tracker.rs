@@ -239,6 +239,10 @@ impl<'a> IoTracker<'a> {
         self.ledger.check_read(start..range.end, found, self.layer_index, verification);
     }
 
+    pub fn has_found_wrong_data(&self) -> bool {
+        self.verification.as_ref().is_some_and(|verification| verification.flawed_bytes() > 0)
+    }
+
     /// Returns the outcome of the worker's reads, if they were checked. No later read is checked.
     pub fn take_verification(&mut self) -> Option<Verification> {
         self.verification.take()

@@ -220,9 +220,9 @@ impl EarlierData {
             return Err("the record of its last writes never arrived".to_owned());
         }
         let claims: Vec<&Claim> = bay.drives.all().iter().filter_map(TakenDrive::claim).collect();
-        for writers in claims.iter().filter_map(|claim| claim.writers()) {
+        for writers in claims.iter().flat_map(|claim| claim.writers()) {
             if let Some(run) = writers.first_after(&record.head)? {
-                return Err(format!("run {run} has written to the drive since"));
+                return Err(format!("{run} has written to the drive since"));
             }
         }
 

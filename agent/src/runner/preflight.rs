@@ -130,7 +130,7 @@ impl<'a> Preflight<'a> {
         let nonce = getrandom::u64().map_err(|error| host_failure("make test data", error))?;
 
         let mut ledger = Ledger::new(setup, nonce, tasks.len());
-        let writer_logs = drives.iter().filter_map(|drive| drive.claim()?.writers());
+        let writer_logs = drives.iter().filter_map(TakenDrive::claim).flat_map(Claim::writers);
         ledger.change_head(|head| {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             head.began_unix_ms = now.as_millis() as u64;
@@ -231,7 +231,12 @@ impl<'a> Preflight<'a> {
         // value for. So an empty path will do.
         for template in templates {
             for drive in members {
-                template.command(drive, Path::new(""))?;
+                let command = template.command(drive, Path::new(""))?;
+                // A test of power loss first fills the drive, which takes hours.
+                let program = Path::new(command.get_program());
+                if task.power_cut().is_some() && program.is_absolute() && !program.exists() {
+                    return Err(format!("the program {} does not exist", program.display()));
+                }
             }
         }
         Ok(())

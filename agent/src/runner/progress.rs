@@ -6,6 +6,7 @@
 //! workloads that it runs at the same time. A *round* is one repeat of the steps that a plan runs
 //! until a steady state.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -58,6 +59,9 @@ pub(super) struct BayProgress {
     search: Option<RateSearcher>,
     /// The current step's own task, while a task that has no row stands in its place.
     displaced_task: Option<Task>,
+    /// Where in its span each step with `carry_on` begins, from the current step on, if that is known
+    /// yet.
+    carried_bytes: BTreeMap<u32, u64>,
     /// When the work before the current step ended, on the drive's clock.
     idle_since_ns: Option<u64>,
     /// When the bay's latest work ended, on the drive's clock.
@@ -78,6 +82,7 @@ impl BayProgress {
             current_steps: Vec::new(),
             search: None,
             displaced_task: None,
+            carried_bytes: BTreeMap::new(),
             idle_since_ns: None,
             last_ended_ns: None,
         }
@@ -127,6 +132,9 @@ impl BayProgress {
     /// `record`. A stream that can go on is left with only what that attempt had not done.
     pub fn resume_at(&mut self, streams: Range<u32>, record: &LedgerRecord) {
         self.steady_state.begin_step(streams.start);
+        for (&step, &bytes) in record.head.carried_bytes.range(streams.start..) {
+            self.carry_on_from(step, bytes);
+        }
         let gap = record.ended.and_then(|ended| ended.elapsed().ok());
         let tasks = &mut self.tasks[streams.start as usize..streams.end as usize];
         // A stream that is measured needs the whole load of the others beside it.
@@ -429,13 +437,31 @@ impl BayProgress {
         let Some(load) = task.load().filter(|load| load.options.order.carries_on) else { return };
         let warmup = measurement.warmup.unwrap_or_default();
         let warmup_bytes = warmup.read_bytes + warmup.write_bytes;
-        let earlier_bytes = load.earlier_bytes + warmup_bytes + load.own_ios(measurement).bytes;
+        let ios_before_resuming: u64 =
+            (0..load.options.workers).map(|worker| load.ios_done_earlier(worker)).sum();
+        let earlier_bytes = load.earlier_bytes
+            + ios_before_resuming * u64::from(load.block_bytes)
+            + warmup_bytes
+            + load.own_ios(measurement).bytes;
 
-        if let Some(next_round) = task.next_round
-            && let TaskAction::Transfer(next_load) = &mut self.tasks[next_round].action
-        {
-            next_load.earlier_bytes = earlier_bytes;
+        if let Some(next_round) = task.next_round {
+            self.carry_on_from(next_round as u32, earlier_bytes);
         }
+        // An attempt that is resumed may run the current step again, but none before it.
+        self.carried_bytes = self.carried_bytes.split_off(&self.current_steps[0]);
+    }
+
+    fn carry_on_from(&mut self, step: u32, earlier_bytes: u64) {
+        if let Some(Task { action: TaskAction::Transfer(load), .. }) =
+            self.tasks.get_mut(step as usize)
+        {
+            load.earlier_bytes = earlier_bytes;
+            self.carried_bytes.insert(step, earlier_bytes);
+        }
+    }
+
+    pub fn carried_bytes(&self) -> BTreeMap<u32, u64> {
+        self.carried_bytes.clone()
     }
 
     /// Returns a step's status, and the notes that follow from `end` and `measurement`. The first

@@ -123,7 +123,7 @@ pub async fn release(args: DriveNameArgs, output: Output) -> Result<Exit, Failur
 
     let text = match &released {
         Some(released) => format!("Released {name}. {}\n", describe_release(released)),
-        None => format!("{name} is not quarantined.\n"),
+        None => format!("{name} is not quarantined, and holds no run's data.\n"),
     };
     json["was_holding"] = json!(released.as_ref().is_some_and(|released| released.was_holding));
     json["was_quarantined"] = json!(released.map(|released| released.reason));

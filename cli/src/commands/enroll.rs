@@ -117,7 +117,9 @@ fn confirm_existing_drive(
     let description = describe(&candidate, host);
     let holds_data = candidate.contents.as_ref().is_some_and(|contents| contents.holds_data);
     if holds_data && !args.overwrite {
-        let message = format!("{description} To let ssdrig destroy that data, add --overwrite.");
+        let message = format!(
+            "{description} To let ssdrig destroy that data, add --overwrite. To let it only read, add --read-only."
+        );
         return Err(Failure::new(Exit::Refused, message));
     }
     confirm(args, &description)?;

@@ -80,7 +80,8 @@ fn find_local_drives(
     }
     let mut named = Vec::new();
     for name in names {
-        let drive = inventory.enrolled(name)?;
+        let own_host = format!("{}/", inventory.host);
+        let drive = inventory.enrolled(name.strip_prefix(&own_host).unwrap_or(name))?;
         if named.contains(&drive) {
             return Err(Failure::usage(format!("--drive {name} is given twice")));
         }

@@ -5,24 +5,25 @@
 //! drive is moved knows nothing of that. So the fleet keeps each hold under the drive's identity,
 //! even once the drive has left its host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use ssdrig_model::drive::{Drive, OutageKind};
+use ssdrig_model::drive::{Drive, Outage, OutageKind};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunKey;
 use ssdrig_model::run::Run;
+use ssdrig_model::session::HostStatus;
 
 use super::{Fleet, Host};
 
 /// The holds of all the hosts. Each key is a drive's identity, and the name of a host that has held
 /// that drive.
 #[derive(Debug, Default)]
-pub(super) struct HoldIndex(BTreeMap<(String, String), RunKey>);
+pub(super) struct HoldIndex(BTreeMap<(String, String), Outage>);
 
 impl HoldIndex {
     pub fn add(&mut self, host: &Host) {
-        for (identity, key) in &host.holds {
-            self.0.insert((identity.clone(), host.name.clone()), *key);
+        for (identity, hold) in &host.holds {
+            self.0.insert((identity.clone(), host.name.clone()), hold.clone());
         }
     }
 
@@ -32,13 +33,13 @@ impl HoldIndex {
         }
     }
 
-    /// Returns each host that holds the drive with this `identity`, and the key of the run.
-    fn of<'a>(&'a self, identity: &'a str) -> impl Iterator<Item = (&'a str, RunKey)> {
+    /// Returns each host that holds the drive with this `identity`, with its hold.
+    fn of<'a>(&'a self, identity: &'a str) -> impl Iterator<Item = (&'a str, &'a Outage)> {
         // The scheduler asks this of every drive, so a lab that has no holds must not allocate.
         let start = if self.0.is_empty() { String::new() } else { identity.to_owned() };
         let from_start = self.0.range((start, String::new())..);
         let own = from_start.take_while(move |((held, _), _)| held == identity);
-        own.map(|((_, host), key)| (host.as_str(), *key))
+        own.map(|((_, host), hold)| (host.as_str(), hold))
     }
 }
 
@@ -46,15 +47,15 @@ impl Host {
     /// Brings the host's holds into line with the drives that its agent has just reported.
     pub(super) fn with_reported_holds(mut self) -> Self {
         for drive in &self.drives {
-            match drive.outage.as_ref().map(|outage| outage.kind) {
-                Some(OutageKind::Holding(key)) => {
-                    self.holds.insert(drive.identity.clone(), key);
+            match &drive.outage {
+                Some(hold @ Outage { kind: OutageKind::Holding(_), .. }) => {
+                    self.holds.insert(drive.identity.clone(), hold.clone());
                 }
-                None | Some(OutageKind::Quarantined) => {
+                None | Some(Outage { kind: OutageKind::Quarantined, .. }) => {
                     self.holds.remove(&drive.identity);
                 }
-                // These outages hide whether the drive is held.
-                Some(OutageKind::Missing | OutageKind::Held | OutageKind::Unready) => {}
+                // The other outages hide whether the drive is held.
+                Some(_) => {}
             }
         }
         self
@@ -62,16 +63,23 @@ impl Host {
 }
 
 impl Fleet {
-    /// Returns the name of another host on which a verifiable run has left data on `drive`, if that
-    /// must keep `run` off the drive.
-    pub(super) fn other_host_that_holds<'a>(
-        &'a self,
-        drive: &'a Drive,
-        run: &Run,
-    ) -> Option<&'a str> {
-        let keeps_off =
-            |(host, key): &(&str, RunKey)| *host != drive.host && *key != run.header.holding_run();
-        self.holds.of(&drive.identity).find(keeps_off).map(|(host, _)| host)
+    /// Returns the hold that `drive` got on another host, if that must keep `run` off the drive.
+    pub(super) fn moved_hold<'a>(&'a self, drive: &'a Drive, run: &Run) -> Option<&'a Outage> {
+        let keeps_off = |(host, hold): &(&str, &Outage)| {
+            *host != drive.host && hold.holding_run() != Some(run.header.holding_run())
+        };
+        self.holds.of(&drive.identity).find(keeps_off).map(|(_, hold)| hold)
+    }
+
+    /// Gives each drive in `statuses` the hold that it got on another host. This may be called on a
+    /// snapshot of the fleet, which has no index of holds.
+    pub(super) fn show_moved_holds(&self, statuses: &mut [HostStatus]) {
+        let holds: HashMap<_, _> = self.hosts.values().flat_map(|host| &host.holds).collect();
+        for drive in statuses.iter_mut().flat_map(|status| &mut status.drives) {
+            if drive.outage.is_none() {
+                drive.outage = holds.get(&drive.identity).map(|hold| (*hold).clone());
+            }
+        }
     }
 
     /// Ends every hold that the fleet remembers on a host's drive. Returns the name of a host that
@@ -99,7 +107,8 @@ impl Fleet {
 
     /// Ends the holds on the drive that has this `identity`: all of them, or only those of one `run`.
     fn end_holds(&mut self, identity: &str, run: Option<RunKey>) -> Option<String> {
-        let holds = self.holds.of(identity).filter(|(_, key)| run.is_none_or(|run| run == *key));
+        let holds =
+            self.holds.of(identity).filter(|(_, hold)| run.is_none() || run == hold.holding_run());
         let mut names: Vec<String> = holds.map(|(host, _)| host.to_owned()).collect();
         for name in &names {
             let mut host = Host::clone(&self.hosts[name]);
@@ -110,11 +119,11 @@ impl Fleet {
     }
 }
 
-/// Says that `drive` is kept from a run by the hold that it got on `holding_host`.
-pub(super) fn explain_moved_hold(drive: &Drive, holding_host: &str) -> String {
+/// Says that `drive` is kept from a run by the `hold` that it got on another host.
+pub(super) fn explain_moved_hold(drive: &Drive, hold: &Outage) -> String {
     let address = drive.address();
     format!(
-        "{address} holds the data that a verifiable run wrote on {holding_host}; check it with \
-         `ssdrig verify`, or give it up with `ssdrig release {address}`"
+        "drive {address} is refused: {}. To give that data up, run `ssdrig release {address}`",
+        hold.reason
     )
 }

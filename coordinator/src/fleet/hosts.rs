@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ssdrig_model::drive::Drive;
+use ssdrig_model::drive::{Drive, Outage};
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::ids::{RunId, RunKey};
+use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::Complaint;
 
@@ -31,9 +31,9 @@ pub struct Host {
     pub drained: bool,
     /// The user who holds each reservation, by the name of the reserved drive.
     pub reservations: BTreeMap<String, String>,
-    /// The key of the verifiable run that holds each drive, by the drive's identity. A drive stays
-    /// here when it leaves the host.
-    pub holds: BTreeMap<String, RunKey>,
+    /// The hold that a verifiable run has on each drive, by the drive's identity. A drive stays here
+    /// when it leaves the host.
+    pub holds: BTreeMap<String, Outage>,
 }
 
 /// Why an operator's request about a host was not carried out.
@@ -78,7 +78,9 @@ impl Fleet {
                 }
             }
         }
-        statuses.into_values().collect()
+        let mut statuses: Vec<HostStatus> = statuses.into_values().collect();
+        self.show_moved_holds(&mut statuses);
+        statuses
     }
 
     /// Stops new runs from starting on a host, or lets them start again. Returns the runs that

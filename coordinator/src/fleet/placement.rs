@@ -348,7 +348,7 @@ impl<'a> SchedulingPass<'a> {
             let drive = &availability.host.drives[position];
             if !used.contains(&(&drive.host, &drive.name)) {
                 let mut rank = DriveRank::new(run, drive, availability.obstacle(run, drive));
-                rank.is_out_of_service |= self.fleet.other_host_that_holds(drive, run).is_some();
+                rank.is_out_of_service |= self.fleet.moved_hold(drive, run).is_some();
                 ranked.push((rank, drive));
             }
         }
@@ -392,8 +392,8 @@ impl<'a> SchedulingPass<'a> {
         if !run.header.target.is_permitted_on(drive) {
             return Some(explain_read_only(drive));
         }
-        let holding_host = self.fleet.other_host_that_holds(drive, run)?;
-        Some(explain_moved_hold(drive, holding_host))
+        let hold = self.fleet.moved_hold(drive, run)?;
+        Some(explain_moved_hold(drive, hold))
     }
 
     /// Keeps the rest of the queue off the drives of these `candidates`.

@@ -202,7 +202,7 @@ impl Batch {
             drives: drives.iter().map(Into::into).collect(),
             ..Default::default()
         };
-        let holds = holds.into_iter().map(|(identity, key)| (identity, key.0.to_vec())).collect();
+        let holds = holds.into_iter().map(|(identity, hold)| (identity, hold.into())).collect();
         self.put(&StoredHost { hello, drained, reservations, holds });
     }
 

@@ -109,9 +109,9 @@ pub(super) struct StoredHost {
     /// The owner of each reservation, by the name of the reserved drive.
     #[prost(btree_map = "string, string", tag = "3")]
     pub reservations: BTreeMap<String, String>,
-    /// The key of the verifiable run that holds each drive, by the drive's identity.
-    #[prost(btree_map = "string, bytes", tag = "4")]
-    pub holds: BTreeMap<String, Vec<u8>>,
+    /// The hold that a verifiable run has on each drive, by the drive's identity.
+    #[prost(btree_map = "string, message", tag = "4")]
+    pub holds: BTreeMap<String, v1::Outage>,
 }
 
 /// A token's name, role and expiry. The secret itself is not stored.

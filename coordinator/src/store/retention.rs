@@ -122,8 +122,12 @@ impl Store {
 
     /// Returns the keys of the verifiable runs that hold drives, in the lab or in this home.
     fn holding_runs(&self) -> Result<Vec<RunKey>> {
-        let mut keys: Vec<RunKey> =
-            self.hosts()?.into_iter().flat_map(|host| host.holds.into_values()).collect();
+        let mut keys: Vec<RunKey> = self
+            .hosts()?
+            .into_iter()
+            .flat_map(|host| host.holds.into_values())
+            .filter_map(|hold| hold.holding_run())
+            .collect();
         // The drives of local runs need no agent. The guard writes the key of a run that holds one
         // in that drive's marker.
         let drives_folder = self.folder().path().with_file_name("drives");

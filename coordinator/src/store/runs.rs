@@ -56,12 +56,13 @@ impl Store {
 
     pub fn hosts(&self) -> Result<Vec<Host>> {
         let mut hosts = Vec::new();
-        for StoredHost { hello, drained, reservations, holds } in self.all()? {
+        for StoredHost { hello, drained, reservations, holds: stored_holds } in self.all()? {
             let v1::Hello { host: name, agent_id, version, drives, .. } = hello;
             let drives = convert_all(drives)?;
-            let with_key =
-                |(identity, key): (String, Vec<u8>)| Some((identity, RunKey(key.try_into().ok()?)));
-            let holds = holds.into_iter().filter_map(with_key).collect();
+            let mut holds = BTreeMap::new();
+            for (identity, hold) in stored_holds {
+                holds.insert(identity, hold.try_into()?);
+            }
             hosts.push(Host { name, agent_id, version, drives, drained, reservations, holds });
         }
         Ok(hosts)

@@ -313,6 +313,13 @@ pub enum OutageKind {
     Holding(RunKey),
 }
 
+impl Outage {
+    /// The key of the verifiable run whose data the drive holds, if that is what this outage is.
+    pub fn holding_run(&self) -> Option<RunKey> {
+        if let OutageKind::Holding(key) = self.kind { Some(key) } else { None }
+    }
+}
+
 impl OutageKind {
     pub fn name(self) -> &'static str {
         match self {

@@ -62,6 +62,7 @@ impl Note {
     const SELF_TEST_SKIPPED: &str = "self-test-skipped";
     const SHORTENED: &str = "shortened";
     const SUPERSEDED: &str = "superseded";
+    pub const RESUMED: &str = "resumed";
     const TOO_FEW_BAYS: &str = "too-few-bays";
 
     fn caveat(code: &str, text: impl Into<String>) -> Self {

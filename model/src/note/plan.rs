@@ -75,7 +75,7 @@ impl Note {
             "The run was interrupted{gap}, and the drive may have recovered or lost power \
              meanwhile. {how}"
         );
-        Self::caveat("resumed", text)
+        Self::caveat(Self::RESUMED, text)
     }
 
     /// The step was cut short or never began, through no fault of its own. `reason` is worded to

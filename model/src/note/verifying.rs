@@ -59,8 +59,8 @@ impl Note {
     pub fn unflushed_lost(bytes: u64) -> Self {
         let text = format!(
             "{} of writes had not been flushed when the power was cut, and were lost. A drive is \
-             allowed to lose such writes. To require them, flush first, or turn the write cache \
-             off.",
+             allowed to lose such writes. To require them all, set `sync = true`, or turn the \
+             write cache off.",
             rough_size(bytes)
         );
         Self::caveat("unflushed-lost", text)
@@ -90,7 +90,8 @@ impl Note {
     /// power was not seen to be cut with I/O in flight: ".
     pub fn no_power_cut(cause: &str) -> Self {
         let text = format!(
-            "The power was not seen to be cut with I/O in flight: {cause}. So the run cannot pass."
+            "The power was not seen to be cut with I/O in flight: {cause}. So the run cannot pass. \
+             Check the step's time, the hook and the outlet."
         );
         Self::invalid(Self::NO_POWER_CUT, text)
     }
@@ -123,12 +124,21 @@ impl Note {
         Self::caveat("earlier-attempt-checked", text)
     }
 
-    /// Some program other than ssdrig has written to the drive, since the run that is being checked.
+    /// A step found wrong data, and then a crash lost the details.
+    pub fn wrong_data_before_crash() -> Self {
+        Self::invalid(
+            "data-corrupt",
+            "The step read wrong data. It was then interrupted, so the addresses and the kind of \
+             damage are not known.",
+        )
+    }
+
+    /// Some program other than ssdrig has written to the drive, since the data that is being checked.
     pub fn written_from_outside() -> Self {
         Self::caveat(
             "written-from-outside",
-            "Another program has written to the drive since the run that is being checked. If any \
-             data is wrong, that program may be the cause.",
+            "Another program has written to the drive since ssdrig wrote its data. If any data is \
+             wrong, that program may be the cause.",
         )
     }
 

@@ -91,7 +91,9 @@ impl Run {
             return Err(cannot("was imported from fio, and has no plan to go on with"));
         }
         if self.ended().is_none() {
-            return Err(cannot("has not ended"));
+            return Err(cannot(
+                "has not ended. If its agent is down, it is retried or resumed when that is back",
+            ));
         }
 
         let was_cut_short = |index: &u32| {

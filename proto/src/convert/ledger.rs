@@ -53,6 +53,11 @@ impl From<&LedgerUpdate> for v1::LedgerUpdate {
             } else {
                 None
             },
+            wrong_data_step: if let Occasion::WrongData(step) = update.occasion {
+                Some(step)
+            } else {
+                None
+            },
             head: update.head.as_ref().map(Into::into),
             kept_layers: update.kept_layers,
             layers: update.layers.iter().map(Into::into).collect(),
@@ -69,7 +74,7 @@ impl TryFrom<v1::LedgerUpdate> for LedgerUpdate {
             occasion: match update.ended_unix_ns {
                 Some(unix_ns) => Occasion::End(time_from_unix_ns(unix_ns)),
                 None if update.before_change => Occasion::BeforeChange,
-                None => Occasion::Progress,
+                None => update.wrong_data_step.map_or(Occasion::Progress, Occasion::WrongData),
             },
             head: update.head.map(Into::into),
             kept_layers: update.kept_layers,
@@ -90,6 +95,7 @@ impl From<&LedgerHead> for v1::LedgerHead {
             attachment: head.attachment.clone(),
             inconclusive: head.inconclusive.clone(),
             write_mark: head.write_mark.clone(),
+            carried_bytes: head.carried_bytes.clone(),
         }
     }
 }
@@ -106,6 +112,7 @@ impl From<v1::LedgerHead> for LedgerHead {
             attachment: head.attachment,
             inconclusive: head.inconclusive,
             write_mark: head.write_mark,
+            carried_bytes: head.carried_bytes,
         }
     }
 }

@@ -66,6 +66,7 @@ fn ledger() -> LedgerRecord {
         first_layer_number: 14,
         stripe_members: 2,
         attachment: "boot".to_owned(),
+        carried_bytes: [(3, 4096)].into(),
         write_mark: Some("mark".to_owned()),
         inconclusive: Some("a cut was missed".to_owned()),
     };

@@ -216,7 +216,12 @@ impl<'a> PowerLoss<'a> {
         }
         if !damage.is_empty() {
             let (cuts, damage) = (counted(made, "cut"), damage.join(" and "));
-            return (Outcome::DriveFailed, format!("After {cuts}, it had {damage}."));
+            let mut sentence = format!("After {cuts}, it had {damage}.");
+            if self.cuts_seen() < made {
+                sentence +=
+                    " The last cut was not seen to happen, so something else may be the cause.";
+            }
+            return (Outcome::DriveFailed, sentence);
         }
         if let Some(reason) = run.drive_failure(bay).filter(|_| made > 0) {
             let (cuts, reason) = (counted(made, "cut"), reason.trim_end_matches('.'));

@@ -34,8 +34,8 @@ pub(super) fn data_left(results: &Results, footnotes: &mut Footnotes) -> ReportT
             None => {
                 let name = if run.header.bays == 1 { drive.address() } else { "DRIVE".into() };
                 format!(
-                    "To check the data later, run `{command}`. The drive is held against other \
-                     runs until it passes that check, or until `ssdrig release {name}`."
+                    "To check the data later, run `{command}`. The run left the drive holding that \
+                     data, which keeps other runs off it until it passes the check, or until `ssdrig release {name}`."
                 )
             }
         };

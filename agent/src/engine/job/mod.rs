@@ -416,6 +416,12 @@ impl<'a> Job<'a> {
     /// Ends the current sample `end_ns` after the start of measuring, and gives it to `observer`.
     fn emit_sample(&mut self, end_ns: u64, observer: &mut dyn Observer) {
         self.publish_progress();
+        let read_back = self.sequencer.as_ref().and_then(|sequencer| sequencer.read_back.as_ref());
+        if self.tracker.as_ref().is_some_and(IoTracker::has_found_wrong_data)
+            || read_back.is_some_and(|read_back| read_back.verification.flawed_bytes() > 0)
+        {
+            observer.found_wrong_data(self.lane);
+        }
         // A step ends at whichever limit it reaches first, so its progress is the greater share.
         let mut progress = self.workload.progress().unwrap_or(0.0);
         if let Some(duration) = self.workload.duration {

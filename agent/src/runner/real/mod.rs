@@ -18,6 +18,7 @@ use ssdrig_model::drive::PcieLink;
 use ssdrig_model::event::Halt;
 use ssdrig_model::ledger::Occasion;
 use ssdrig_model::note::Note;
+use ssdrig_model::task::Load;
 
 use self::drive::RealDrive;
 pub(super) use self::placement::check_configured_cpus;
@@ -141,6 +142,15 @@ impl RealBay {
                 Ok(mut streams) => {
                     for StreamResult { result, .. } in &mut streams {
                         elapsed = elapsed.max(result.measurement.elapsed);
+                        if self
+                            .runner
+                            .progress
+                            .current_task()
+                            .load()
+                            .is_some_and(Load::is_verify_pass)
+                        {
+                            self.doubt_trimmed_data(result);
+                        }
                         self.excuse_foreign_data(result, context.part);
                     }
                     self.runner.finish_streams(&io_step, streams, context);
@@ -151,7 +161,14 @@ impl RealBay {
 
         let progress = &self.runner.progress;
         self.ledger.end_step(StepEnd { is_done: progress.halt.is_none(), elapsed });
-        if progress.current().any(|(_, task)| task.needs_ledger || task.can_resume) {
+        let carried_bytes = progress.carried_bytes();
+        let has_carried_on = carried_bytes != self.ledger.head().carried_bytes;
+        if has_carried_on {
+            self.ledger.change_head(|head| head.carried_bytes = carried_bytes);
+        }
+        if has_carried_on
+            || progress.current().any(|(_, task)| task.needs_ledger || task.can_resume)
+        {
             self.publish(Occasion::Progress, context.part);
         }
     }

@@ -9,6 +9,7 @@ use ssdrig_model::ledger::Occasion;
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
 use ssdrig_model::task::{Task, TaskAction};
+use ssdrig_model::units::rough_size;
 
 use super::{RealBay, workers};
 use crate::config::HookEffect;
@@ -71,6 +72,9 @@ impl RealBay {
         let mut has_lost_nothing = false;
         if self.ledger.has_data_to_check() {
             let (step, result) = self.check_earlier_attempt(first_step, context.part)?;
+            if was_written_from_outside {
+                self.runner.progress.add_note_from(step, Note::written_from_outside());
+            }
             has_lost_nothing = self.judge_earlier_attempt(purpose, step, result, context)?;
         }
         if purpose == Purpose::Retry {
@@ -93,12 +97,10 @@ impl RealBay {
         new_ledger: &Ledger,
         has_lost_nothing: bool,
     ) -> Result<(), Halt> {
+        self.ledger.change_head(|head| head.began_unix_ms = new_ledger.head().began_unix_ms);
         if !self.ledger.has_data_to_check() {
             // A step that runs again must not write the very data that it wrote before.
-            self.ledger.change_head(|head| {
-                head.nonce = new_ledger.head().nonce;
-                head.began_unix_ms = new_ledger.head().began_unix_ms;
-            });
+            self.ledger.change_head(|head| head.nonce = new_ledger.head().nonce);
             return Ok(());
         }
 
@@ -129,7 +131,9 @@ impl RealBay {
         let streams = workers::run_io(runner, ledger, GroupSync::alone(), None, &[], part);
         ledger.end_step(StepEnd::default());
         runner.progress.end_unlisted_task();
-        Ok((step, streams?.remove(0).result))
+        let mut result = streams?.remove(0).result;
+        self.doubt_trimmed_data(&mut result);
+        Ok((step, result))
     }
 
     /// Acts on the `result` of checking the earlier attempt's data. Returns whether every write
@@ -161,12 +165,29 @@ impl RealBay {
             _ => {}
         }
 
-        // The check's speed is not that of the step.
+        // The step never ran, so it was not resumed, and the check's speed is not its own.
+        progress.tasks[step as usize].notes.retain(|note| note.code != Note::RESUMED);
         let notes = if verification.flawed_bytes() > 0 { vec![note] } else { Vec::new() };
         result.measurement =
             Measurement { verification: Some(verification), ..Measurement::default() };
         self.runner.fail_before_step(step, result, notes, context);
         Ok(false)
+    }
+
+    /// Keeps the `result` of reading all the data back from passing, if too much of it was gone. The
+    /// last TRIMs of a step that crashed are not on record, so no one address can be called wrong.
+    pub(super) fn doubt_trimmed_data(&self, result: &mut JobResult) {
+        if let Some(bytes) = self.ledger.unexplained_trimmed_bytes()
+            && result.end == JobEnd::Done
+        {
+            let reason = format!(
+                "{} of {} reads as if it had been trimmed, which is more than the TRIMs of the \
+                 interrupted step explain, so the drive may have lost data",
+                rough_size(bytes),
+                self.runner.progress.drive.address()
+            );
+            result.end = JobEnd::Stopped(Halt::new(Outcome::Unproven, reason));
+        }
     }
 
     /// Withdraws the `result` of a run that checks an earlier one, if the data that it found is not
@@ -208,8 +229,8 @@ impl RealBay {
         let failed = |why| host_failure("keep a record of what the drive holds", why);
         if may_write && !self.is_listed_as_writer {
             let mark = self.ledger.data_mark(self.runner.progress.tasks.len());
-            for writers in self.claims().into_iter().filter_map(Claim::writers) {
-                writers.add(header.id, self.ledger.head(), mark).map_err(failed)?;
+            for writers in self.claims().into_iter().flat_map(Claim::writers) {
+                writers.add(header, self.ledger.head(), mark).map_err(failed)?;
             }
             self.is_listed_as_writer = true;
         }

@@ -20,13 +20,14 @@ use crate::device::{
     ThreadPoolDevice, UringDevice, WriteSettings,
 };
 use crate::engine::{self, Device, Job, JobEnd, JobResult, Observer, PowerCut, WorkerSample};
-use crate::guard::FreedBlocks;
+use crate::guard::{FreedBlocks, Quarantine};
 use crate::hardware::cpu::CpuMeter;
 use crate::hardware::cpu_list::CpuList;
 use crate::hardware::sysfs::BlockDevice;
 use crate::ledger::Ledger;
 use crate::runner::barrier::BarrierTicket;
 use crate::runner::bay::{BayRunner, GroupSync, StreamResult};
+use crate::runner::control::DriveControl;
 use crate::runner::merge::{WorkerId, WorkerMerger};
 use crate::runner::power_meter::MeterThreads;
 use crate::runner::{PartContext, host_failure};
@@ -54,6 +55,7 @@ struct BayOutput {
     results: Vec<(u32, JobResult)>,
     /// Why a worker could not start, if one could not.
     start_failure: Option<Halt>,
+    has_recorded_wrong_data: bool,
 }
 
 /// One worker, on its own thread.
@@ -85,7 +87,12 @@ pub(super) fn run_io(
     // volume).
     let jobs = bay.progress.jobs(ledger, window, power_cut, part, |_| 0);
     let merger = WorkerMerger::new(bay.progress.current());
-    let output = Mutex::new(BayOutput { merger, results: Vec::new(), start_failure: None });
+    let output = Mutex::new(BayOutput {
+        merger,
+        results: Vec::new(),
+        start_failure: None,
+        has_recorded_wrong_data: false,
+    });
     let cpus = worker_cpus(bay.drives.working().iter().map(|drive| &drive.control), part.config)?;
     let stripe_map = bay.drives.stripe_map();
     let shared = BayWorkers { bay, ledger, stripe_map, cpus: cpus.as_ref(), part, output };
@@ -307,6 +314,26 @@ impl<'a> WorkerThread<'a> {
 impl Observer for WorkerThread<'_> {
     fn sampled(&mut self, _lane: usize, sample: WorkerSample) {
         self.output().merger.add_sample(self.id, sample, |merged| self.emit_sample(merged));
+    }
+
+    /// A step that writes may overwrite the wrong data, and run for days more. So the failure is made
+    /// durable at once, in case of a crash.
+    fn found_wrong_data(&mut self, _lane: usize) {
+        let BayWorkers { bay, ledger, part, .. } = self.shared;
+        if !bay.progress.current().any(|(_, task)| task.changes_data())
+            || std::mem::replace(&mut self.output().has_recorded_wrong_data, true)
+        {
+            return;
+        }
+        if let Some(update) = ledger.wrong_data_update(self.id.step) {
+            (part.emit)(Event::LedgerUpdated(Box::new(update)));
+        }
+        // Which members of a volume are at fault is known only when the step ends.
+        if let [drive] = bay.drives.all() {
+            let reason = format!("it returned wrong data in run {}", part.header.id);
+            // The step's end quarantines the drive again, and reports any failure to do so.
+            let _ = drive.control.set_quarantine(Some(Quarantine::new(reason, false)));
+        }
     }
 
     fn finished(&mut self, _lane: usize, result: JobResult) {

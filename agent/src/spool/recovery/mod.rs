@@ -10,7 +10,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::SystemTime;
 
-use ssdrig_model::event::{Entry, Event, Halt, RowId, StepResult, StepStatus};
+use ssdrig_model::event::{Entry, Event, Halt, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::header::Header;
 use ssdrig_model::ledger::{LedgerUpdate, Occasion};
 use ssdrig_model::measurement::Measurement;
@@ -112,6 +112,8 @@ struct UnfinishedWork {
     /// The bays whose ledgers lack their last update, each with its part. A *bay* is a drive's
     /// position in the run, and its *ledger* says what the drive should hold.
     open_ledgers: BTreeMap<u32, u32>,
+    /// The bay and the number of each step that has read wrong data.
+    steps_with_wrong_data: BTreeSet<(u32, u32)>,
 }
 
 impl UnfinishedWork {
@@ -139,6 +141,9 @@ impl UnfinishedWork {
             }
             Event::LedgerUpdated(update) => {
                 self.open_ledgers.insert(update.bay, entry.part);
+                if let Occasion::WrongData(step) = update.occasion {
+                    self.steps_with_wrong_data.insert((update.bay, step));
+                }
             }
             _ => {}
         }
@@ -172,19 +177,27 @@ impl UnfinishedWork {
         }
 
         let bays = header.bays_of(part);
+        let mut ending = halt.clone();
         let mut entries = Vec::new();
         for (row_id, measurement) in &self.unfinished_steps {
             if bays.contains(&row_id.bay) {
-                let result = StepResult {
+                let mut result = StepResult {
                     status: StepStatus::Interrupted,
                     notes: vec![Note::not_completed(&halt.reason)],
                     measurement: measurement.clone(),
                 };
+                if self.steps_with_wrong_data.contains(&(row_id.bay, row_id.step)) {
+                    result.status = StepStatus::Failed;
+                    result.notes.insert(0, Note::wrong_data_before_crash());
+                    ending = Halt::new(
+                        Outcome::DriveFailed,
+                        format!("a drive returned wrong data, and then {halt}"),
+                    );
+                }
                 entries.push(Entry { part, event: Event::StepEnded(*row_id, Box::new(result)) });
             }
         }
-        entries
-            .push(Entry { part, event: Event::Ended(halt.clone().into_ending(SystemTime::now())) });
+        entries.push(Entry { part, event: Event::Ended(ending.into_ending(SystemTime::now())) });
         entries
     }
 }
