@@ -60,14 +60,13 @@ impl VerifiedRun {
     pub fn find_drives(&self, candidates: &[&Drive]) -> Result<Vec<Drive>, Halt> {
         let mut found = Vec::new();
         for then in self.drives() {
-            let by_identity = candidates.iter().find(|now| now.identity == then.identity);
+            let mut same = candidates.iter().find(|now| now.identity == then.identity);
             // A loop device gets a new identity each time that it is attached. Whether it is the
             // same drive then shows in its data.
-            let by_name = || {
-                let is_in_its_place = |now: &&&Drive| now.address() == then.address();
-                candidates.iter().find(is_in_its_place).filter(|_| then.has_passing_identity())
-            };
-            let Some(now) = by_identity.or_else(by_name) else {
+            if same.is_none() && then.has_passing_identity() {
+                same = candidates.iter().find(|now| now.address() == then.address());
+            }
+            let Some(now) = same else {
                 let reason = format!(
                     "the drive that run {} had as {} is not enrolled; enroll it where it is now, \
                      with --read-only or --overwrite. To check only some drives, or one that has a \

@@ -23,10 +23,11 @@ fn home_with_hooks(size: &str, damage_script: &str) -> Home {
 }
 
 const SAVE_STEP: &str = "do = 'hook', hook = 'save'";
+const DAMAGE_STEP: &str = "do = 'hook', hook = 'damage'";
+
 /// The writes of this step cannot be verified.
 const SEARCH: &str =
     "name = 'search', do = 'random-write', latency_target = '1s', duration = '10ms'";
-const DAMAGE_STEP: &str = "do = 'hook', hook = 'damage'";
 
 #[test]
 fn corrupt_stale_and_misplaced_blocks_are_told_apart_with_their_addresses() {

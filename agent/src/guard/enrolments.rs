@@ -173,7 +173,8 @@ impl Enrolments {
                 && hold.holder().is_some_and(|key| Some(key) != holder)
             {
                 return Err(refused(format!(
-                    "it is also enrolled as {0}, and {1}. To give that data up, run `ssdrig release {0}`",
+                    "it is also enrolled as {0}, and {1}. To give that data up, run \
+                     `ssdrig release {0}`",
                     other.name, hold.reason
                 )));
             }

@@ -16,9 +16,9 @@ const EXACT_TABLE_DIVISOR: u64 = 8;
 /// Which tasks' changes the ledger must be able to check.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Checked {
-    /// Those that a later step of the same run verifies.
+    /// The tasks that a later step of the same run verifies.
     InThisRun,
-    /// All those that are tracked, as when the drive is checked after the run, or after a crash.
+    /// All the tracked tasks, as when the drive is checked after the run, or after a crash.
     Afterwards,
 }
 

@@ -205,7 +205,10 @@ impl Ledger {
 
     /// Returns the memory that the table of a restored ledger will take.
     pub fn restored_table_bytes(&self, tasks: &[Task]) -> u64 {
-        let Some(step) = self.last_step().filter(|_| self.needs_table()) else { return 0 };
+        let Some(step) = self.last_step() else { return 0 };
+        if !self.needs_table() {
+            return 0;
+        }
         let cuts_power = self.setup.cuts_power || self.layers.iter().any(Layer::is_at_risk);
         LedgerSetup { cuts_power, ..self.setup }.bytes_to_check_afterwards(tasks, step)
     }

@@ -46,9 +46,9 @@ pub(super) enum Purpose {
 #[derive(Debug)]
 pub(super) struct EarlierData {
     pub purpose: Purpose,
-    /// Its ledger, whose table is empty until [`rebuild_table`](Self::rebuild_table).
+    /// The earlier ledger, whose table is empty until [`rebuild_table`](Self::rebuild_table).
     pub ledger: Ledger,
-    /// Its steps, as they were fitted to the bay.
+    /// The earlier steps, as they were fitted to the bay.
     pub tasks: Vec<Task>,
     seed: u64,
     bay_number: u32,
@@ -141,7 +141,8 @@ pub(super) fn cannot_resume(drive: &Drive, cause: &str) -> Halt {
 
 /// Returns the refusal to check the data of `verified` on `drive`. `cause` follows "because".
 pub(super) fn cannot_verify(verified: &VerifiedRun, drive: &Drive, cause: &str) -> Halt {
-    let (id, address) = (verified.id, drive.address());
+    let id = verified.id;
+    let address = drive.address();
     let reason = format!(
         "the data of run {id} cannot be checked on {address}, because {cause}. That says nothing \
          against the drive"

@@ -206,7 +206,9 @@ impl<'a> Preflight<'a> {
         let mut hook_name = None;
         if let TaskAction::Hook(name) = &task.action {
             hook_name = Some(name.as_str());
-        } else if let Some(cut) = task.power_cut().filter(|_| !members[0].is_simulated()) {
+        } else if let Some(cut) = task.power_cut()
+            && !members[0].is_simulated()
+        {
             hook_name = Some(self.check_power_hook(cut)?);
         }
         if let Some(name) = hook_name {

@@ -140,7 +140,8 @@ impl BayProgress {
         // A stream that is measured needs the whole load of the others beside it.
         let all_can_resume = tasks.iter().all(|task| task.can_resume);
         for (step, task) in streams.clone().zip(tasks) {
-            let resumption = record.resumption_of(step, &streams).filter(|_| all_can_resume);
+            let resumption =
+                if all_can_resume { record.resumption_of(step, &streams) } else { None };
             task.notes.push(Note::resumed(gap, resumption.is_some()));
             if let Some(resumption) = resumption {
                 task.resume_after(resumption);

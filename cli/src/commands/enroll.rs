@@ -118,7 +118,8 @@ fn confirm_existing_drive(
     let holds_data = candidate.contents.as_ref().is_some_and(|contents| contents.holds_data);
     if holds_data && !args.overwrite {
         let message = format!(
-            "{description} To let ssdrig destroy that data, add --overwrite. To let it only read, add --read-only."
+            "{description} To let ssdrig destroy that data, add --overwrite. To let it only \
+             read, add --read-only."
         );
         return Err(Failure::new(Exit::Refused, message));
     }

@@ -76,9 +76,10 @@ impl Operator {
             };
 
         // The drive may have got its hold on another host, of which its agent knows nothing.
-        let (lab, names) = (self.lab.clone(), (host.clone(), drive.clone()));
-        let end_holds = move || {
-            lab.owner()?.request(|reply| Command::EndHolds { host: names.0, drive: names.1, reply })
+        let lab = self.lab.clone();
+        let end_holds = {
+            let (host, drive) = (host.clone(), drive.clone());
+            move || lab.owner()?.request(|reply| Command::EndHolds { host, drive, reply })
         };
         if let Some(holding_host) = run_blocking(end_holds).await?
             && holding_host != host

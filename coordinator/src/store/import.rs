@@ -111,7 +111,8 @@ impl RunImport {
     /// Stores the run, which must have ended, and returns its number. That is the number in its
     /// header, unless another run has it.
     ///
-    /// Importing the same run again changes nothing, unless it has been resumed since. If `who` is given, the import is audited.
+    /// Importing the same run again changes nothing, unless it has been resumed since. If `who` is
+    /// given, the import is audited.
     pub fn finish(self, who: Option<&str>) -> Result<RunId> {
         let store = self.store.clone();
         let _maintenance_guard = store.inner.lock_maintenance()?;

@@ -35,7 +35,8 @@ pub(super) fn data_left(results: &Results, footnotes: &mut Footnotes) -> ReportT
                 let name = if run.header.bays == 1 { drive.address() } else { "DRIVE".into() };
                 format!(
                     "To check the data later, run `{command}`. The run left the drive holding that \
-                     data, which keeps other runs off it until it passes the check, or until `ssdrig release {name}`."
+                     data, which keeps other runs off it until it passes the check, or until \
+                     `ssdrig release {name}`."
                 )
             }
         };

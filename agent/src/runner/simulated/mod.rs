@@ -184,10 +184,13 @@ impl<D: DriveControl> ReadyBay<'_, D> {
             }
             let came_back = lost_members.is_empty();
             outcome = Some(PowerCutResult { happened: true, came_back, back_after: None });
-            for StreamResult { result, .. } in streams.iter_mut().filter(|_| !came_back) {
-                result.end =
-                    JobEnd::DriveFailed(Note::not_back("its simulator model has a `lost` fault"));
-                result.failed_members.clone_from(&lost_members);
+            if !came_back {
+                for StreamResult { result, .. } in &mut streams {
+                    result.end = JobEnd::DriveFailed(Note::not_back(
+                        "its simulator model has a `lost` fault",
+                    ));
+                    result.failed_members.clone_from(&lost_members);
+                }
             }
         }
         runner.conclude_power_cut(ledger, &mut streams, outcome);
