@@ -242,12 +242,15 @@ fn a_write_cache_that_cannot_be_set_is_refused_unless_the_plan_allows_for_it() {
 }
 
 #[test]
-fn the_ledger_records_writes_from_the_last_purge_to_the_last_check_of_them() {
+fn the_ledger_records_writes_from_the_last_purge_before_a_check_of_them() {
     let steps =
         "do = 'fill' }, { do = 'purge' }, { do = 'fill' }, { do = 'verify' }, { do = 'fill'";
-    let needs_ledger: Vec<_> =
-        step_on(&drive("a"), steps).unwrap().iter().map(|task| task.needs_ledger).collect();
-    assert_eq!(needs_ledger, [false, true, true, true, false]);
+    let tasks = step_on(&drive("a"), steps).unwrap();
+    let is_checked: Vec<_> = tasks.iter().map(|task| task.is_checked_in_run).collect();
+    assert_eq!(is_checked, [false, true, true, true, false]);
+    // The last fill is tracked too, for `ssdrig verify`.
+    let needs_ledger: Vec<_> = tasks.iter().map(|task| task.needs_ledger).collect();
+    assert_eq!(needs_ledger, [false, true, true, true, true]);
     for steps in ["do = 'verify'", "do = 'fill', span = '1MiB' }, { do = 'verify', offset = '1MiB'"]
     {
         assert!(step_on(&drive("a"), steps).unwrap_err().reason.contains("add a fill"), "{steps}");
