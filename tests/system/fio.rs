@@ -70,9 +70,14 @@ fn assert_same_counts(jobs_and_tolerances: &[(&str, f64)]) {
 
     let mut differences = Vec::new();
     for (job, tolerance) in jobs_and_tolerances {
-        let fio = count_fio_job(&home, &device, job);
+        let mut fio = count_fio_job(&home, &device, job);
         home.write("plan.toml", home.run("import fio job.fio", 0).stdout);
         let ssdrig = count_plan(&home, &device);
+        // A run that verifies ends with one flush, which the kernel also counts as a write.
+        if job.contains("verify") {
+            fio.flushes += 1.0;
+            fio.writes += 1.0;
+        }
 
         assert_ne!(compared_counts(fio), [0.0; 7], "{job}: fio did no I/O");
         let mut pairs = compared_counts(fio).into_iter().zip(compared_counts(ssdrig));

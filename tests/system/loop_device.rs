@@ -192,7 +192,9 @@ fn workers_warm_ups_and_verifying_are_counted_as_the_kernel_counts_them() {
     let warmup_write_bytes = number(&warmup["write_bytes"]);
     assert_eq!(kernel.reads, total(&report, "read", "ios") + warmup_read_bytes / 4096.0);
     assert_eq!(kernel.bytes_read, total(&report, "read", "bytes") + warmup_read_bytes);
-    assert_eq!(kernel.writes, total(&report, "write", "ios") + warmup_write_bytes / 4096.0);
+    // A run that verifies ends with one flush, which the kernel also counts as a write.
+    assert_eq!(kernel.flushes, 1.0);
+    assert_eq!(kernel.writes, total(&report, "write", "ios") + warmup_write_bytes / 4096.0 + 1.0);
     assert_eq!(kernel.bytes_written, total(&report, "write", "bytes") + warmup_write_bytes);
 }
 
