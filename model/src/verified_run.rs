@@ -84,6 +84,13 @@ impl VerifiedRun {
     /// Limits the check to the drives that the user has `named`, and returns them in the order of
     /// their bays. Drives that have new identities must stand for all the earlier ones, in order.
     pub fn keep_only(&mut self, named: Vec<Drive>) -> Result<Vec<Drive>, Halt> {
+        for (index, drive) in named.iter().enumerate() {
+            if named[..index].contains(drive) {
+                let reason = format!("--drive {} is given twice", drive.address());
+                return Err(Halt::new(Outcome::BadPlan, reason));
+            }
+        }
+
         let is_named = |then: &Drive| named.iter().any(|now| now.identity == then.identity);
         let mut named_bays = self.bays.clone();
         named_bays.retain(|bay| bay.drives.iter().all(is_named));

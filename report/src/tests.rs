@@ -42,8 +42,8 @@ fn passed_run(plan: &str, drive: Drive, steps: impl IntoIterator<Item = StepResu
 }
 
 pub(crate) fn health_read(bay: u32, health: Health) -> Event {
-    let (phase, elapsed) = (HealthPhase::During, Default::default());
-    Event::HealthRead(Box::new(HealthReading { bay, phase, elapsed, health }))
+    let phase = HealthPhase::During;
+    Event::HealthRead(Box::new(HealthReading { bay, phase, elapsed: Default::default(), health }))
 }
 
 pub(crate) fn render(run: &Run, format: Format, terminal_width: Option<usize>) -> String {

@@ -225,7 +225,8 @@ fn retention_says_how_to_check_the_data_and_the_check_says_how_old_it_is() {
 
     let check = home.json("verify 1");
     assert_eq!(check["verified_run"], "1");
-    let (rate, age) = (&check["reports"][0], &check["reports"][1]);
+    let rate = &check["reports"][0];
+    let age = &check["reports"][1];
     assert_eq!(rate["title"], "Read rate across the capacity");
     assert_eq!(list(&rate["lines"][0]["course"]).last().unwrap()["bytes"], 4 << 20);
     assert_eq!(row(&check, "verify")["verify"]["intact_bytes"], 4 << 20);

@@ -202,7 +202,9 @@ fn in_a_lab_the_hold_outlasts_restarts_and_keeps_campaigns_away() {
 
 #[test]
 fn a_drive_that_has_moved_to_another_machine_is_still_held_and_is_checked_there() {
-    let (lab, first, second) = (home!(), home!(), home!());
+    let lab = home!();
+    let first = home!();
+    let second = home!();
     first.enroll_file("disk", "1MiB");
     let coordinator = lab.start_coordinator();
     let agent = start_remote_agent(&first, "first", &lab);

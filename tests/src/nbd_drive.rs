@@ -40,7 +40,8 @@ impl NbdDrive {
 
     pub fn switch_on(&mut self) {
         let name = &self.name;
-        let (socket, pid_file) = (format!("{name}.socket"), format!("{name}.pid"));
+        let socket = format!("{name}.socket");
+        let pid_file = format!("{name}.pid");
         for stale in [&socket, &pid_file] {
             let _ = fs::remove_file(self.folder.join(stale));
         }

@@ -81,11 +81,7 @@ fn find_local_drives(
     let mut named = Vec::new();
     for name in names {
         let own_host = format!("{}/", inventory.host);
-        let drive = inventory.enrolled(name.strip_prefix(&own_host).unwrap_or(name))?;
-        if named.contains(&drive) {
-            return Err(Failure::usage(format!("--drive {name} is given twice")));
-        }
-        named.push(drive);
+        named.push(inventory.enrolled(name.strip_prefix(&own_host).unwrap_or(name))?);
     }
     Ok(verified.keep_only(named)?)
 }

@@ -78,7 +78,8 @@ impl Operator {
         // The drive may have got its hold on another host, of which its agent knows nothing.
         let lab = self.lab.clone();
         let end_holds = {
-            let (host, drive) = (host.clone(), drive.clone());
+            let host = host.clone();
+            let drive = drive.clone();
             move || lab.owner()?.request(|reply| Command::EndHolds { host, drive, reply })
         };
         if let Some(holding_host) = run_blocking(end_holds).await?

@@ -139,9 +139,6 @@ fn find_drives(
                 "the lab has no drive `{address}`; `ssdrig drives` lists them, as HOST/DRIVE"
             )));
         };
-        if named.contains(drive) {
-            return Err(Error::Invalid(format!("--drive {address} is given twice")));
-        }
         named.push((*drive).clone());
     }
     verified.keep_only(named).map_err(to_error)

@@ -210,21 +210,23 @@ impl<'a> PowerLoss<'a> {
     pub fn verdict(&self, run: &Run) -> (Outcome, String) {
         let bay = self.rows[0].id.bay;
         let made = self.cuts.len();
+        let cuts = counted(made, "cut");
         let damage = self.found.unwrap_or_default().damage();
         if self.came_back() == Some(false) {
             return (Outcome::DriveFailed, format!("It did not come back from cut {made}."));
         }
         if !damage.is_empty() {
-            let (cuts, damage) = (counted(made, "cut"), damage.join(" and "));
-            let mut sentence = format!("After {cuts}, it had {damage}.");
+            let mut sentence = format!("After {cuts}, it had {}.", damage.join(" and "));
             if self.cuts_seen() < made {
                 sentence +=
                     " The last cut was not seen to happen, so something else may be the cause.";
             }
             return (Outcome::DriveFailed, sentence);
         }
-        if let Some(reason) = run.drive_failure(bay).filter(|_| made > 0) {
-            let (cuts, reason) = (counted(made, "cut"), reason.trim_end_matches('.'));
+        if made > 0
+            && let Some(reason) = run.drive_failure(bay)
+        {
+            let reason = reason.trim_end_matches('.');
             return (Outcome::DriveFailed, format!("It failed after {cuts}: {reason}."));
         }
 
@@ -237,8 +239,10 @@ impl<'a> PowerLoss<'a> {
             "its power was never cut"
         } else if ending != Some(Outcome::Passed) || self.cuts_seen() < made {
             "the run did not get through its plan with a valid result"
-        } else if let Some(found) = self.found.filter(|_| self.is_every_cut_checked) {
-            let (cuts, checked) = (counted(made, "cut"), rough_size(found.checked));
+        } else if self.is_every_cut_checked
+            && let Some(found) = self.found
+        {
+            let checked = rough_size(found.checked);
             let sentence =
                 format!("After {cuts}, it had lost nothing that was safe, in {checked} read back.");
             return (Outcome::Passed, sentence);

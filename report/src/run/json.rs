@@ -320,11 +320,13 @@ fn score_json(measurement: &Measurement) -> Value {
 fn power_cut_json(measurement: &Measurement) -> Value {
     let Some(cut) = measurement.power_cut else { return Value::Null };
     // A drive that was never seen to go has not come back from anywhere.
-    let is_missed = !cut.happened && cut.came_back;
+    if !cut.happened && cut.came_back {
+        return json!({"happened": false, "came_back": null, "back_after_seconds": null});
+    }
     json!({
         "happened": cut.happened,
-        "came_back": if is_missed { None } else { Some(cut.came_back) },
-        "back_after_seconds": seconds(cut.back_after.filter(|_| !is_missed)),
+        "came_back": cut.came_back,
+        "back_after_seconds": seconds(cut.back_after),
     })
 }
 

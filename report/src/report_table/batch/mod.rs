@@ -7,6 +7,8 @@ mod peers;
 mod tests;
 mod verdict;
 
+use std::time::Duration;
+
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use ssdrig_model::plan::{Report, ReportKind};
@@ -51,7 +53,8 @@ pub(crate) fn headline(report: &Report, results: &Results) -> (String, Vec<Warni
             Verdict::Pass => format!("{} passed", alike.len()),
         });
     }
-    let (title, total) = (super::title(report), counted(drives.len(), "drive"));
+    let title = super::title(report);
+    let total = counted(drives.len(), "drive");
     let mut summary = format!("{title} of {total}: {}.", counts.join(", "));
     if drives.iter().any(|judged| judged.verdict == Verdict::Outlier) {
         summary += " Send an outlier back too, unless its slot or its host is the cause.";
@@ -158,7 +161,7 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
 fn figure_cell(report: &Report, figure: Option<&Figure>) -> String {
     let Some(figure) = figure else { return display::NOT_AVAILABLE.to_owned() };
     if figure.subject == Subject::Stall {
-        return rough_duration(std::time::Duration::from_secs_f64(figure.value));
+        return rough_duration(Duration::from_secs_f64(figure.value));
     }
     let number = display::metric_value(report.metric, figure.value);
     match figure.difference() {

@@ -63,7 +63,8 @@ fn named(slots: Vec<Slot>) -> Vec<String> {
     let mut lines = Vec::new();
     for judged in worst_first(&run.header.outline.reports[0], &Results::from_run(&run)) {
         if judged.verdict != Verdict::Pass || !judged.reasons.is_empty() {
-            let (drive, verdict) = (&judged.drive.unwrap().name, judged.verdict.badge().text);
+            let drive = &judged.drive.unwrap().name;
+            let verdict = judged.verdict.badge().text;
             lines.push(format!("{drive} {verdict}: {}", judged.reasons.join("; ")));
         }
     }

@@ -61,9 +61,10 @@ fn written_bytes(row: &Row) -> u64 {
 /// Returns the write amplification of the whole run, from the drive's lifetime counters.
 pub(super) fn write_amplification_of_run(health: &[&Health]) -> Option<f64> {
     let mut counters = health.iter().filter_map(|reading| reading.flash_and_host_writes);
-    let (first, last) = (counters.next()?, counters.next_back()?);
-    let flash_rise = last.0.checked_sub(first.0)?;
-    let host_rise = last.1.checked_sub(first.1)?;
+    let (first_flash, first_host) = counters.next()?;
+    let (last_flash, last_host) = counters.next_back()?;
+    let flash_rise = last_flash.checked_sub(first_flash)?;
+    let host_rise = last_host.checked_sub(first_host)?;
     if flash_rise == 0 || host_rise < MIN_COUNTER_RISE {
         return None;
     }

@@ -68,7 +68,8 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
         cells.push(footnotes.mark(&doubts));
         report_table.table.add_row(cells);
 
-        let (finding, json) = (Some(endurance.finding()), endurance.to_json());
+        let finding = Some(endurance.finding());
+        let json = endurance.to_json();
         report_table.add_line(ReportLine { subject, finding, doubts, json }, footnotes);
     }
     report_table
@@ -158,7 +159,8 @@ impl<'a> Endurance<'a> {
             return "It had used all of its rated life before the run began.".to_owned();
         }
 
-        let (first, last) = (percent(wear.first_ppm), percent(wear.last_ppm));
+        let first = percent(wear.first_ppm);
+        let last = percent(wear.last_ppm);
         let projection = match (self.life, self.life_range()) {
             (_, Some((min, max))) => {
                 let capacity_tb = self.drive.capacity_bytes as f64 / 1e12;
