@@ -102,6 +102,24 @@ fn a_measurement_is_run_again_whole() {
 }
 
 #[test]
+fn a_fill_goes_on_only_if_no_gate_or_report_judges_it() {
+    let fill = "step = [{ name = 'w', do = 'fill', block_size = '16KiB', rate = '64iops' }]";
+    for (judge, is_whole) in [
+        ("report = [{ kind = 'batch' }]", false),
+        ("report = [{ kind = 'cliff', steps = ['w'] }]", true),
+        ("gate = [{ step = 'w', at_least = 0.1 }]", true),
+    ] {
+        let home = home_with_plan(&[]);
+        home.write("plan.toml", format!("{fill}\n{judge}"));
+        interrupt_local_run(&home, Signal::INT);
+
+        let report = home.json("resume 1");
+        let again = rows(&report, "w")[1];
+        assert_eq!(written_bytes(again) == f64::from(4 << 20), is_whole, "{judge}: {again}");
+    }
+}
+
+#[test]
 fn resuming_checks_the_data_first_and_then_writes_nothing_if_it_is_wrong() {
     let home = home_with_plan(&["do = 'fill'", SLOW_RANDOM, "do = 'verify'"]);
     interrupt_local_run(&home, Signal::KILL);

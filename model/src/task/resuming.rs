@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Load, Task, TaskAction};
 use crate::ledger::Resumption;
-use crate::plan::{Plan, ReportKind, Step, StepKind};
+use crate::plan::{Plan, ReportKind, Step};
 
 /// A step that writes for at least this long counts as wearing the drive, and not as measuring it.
 const MIN_WEARING_DURATION: Duration = Duration::from_secs(3600);
@@ -27,10 +27,9 @@ pub(super) fn can_resume(plan: &Plan, step: &Step, task: &Task) -> bool {
     if !task.changes_data() || !is_plain_load || step.position.round == Some(1) {
         return false;
     }
-    if load.duration.is_none() && matches!(step.kind, StepKind::Fill | StepKind::Precondition) {
-        return true;
-    }
 
+    // A report covers a `fill` or a `precondition` only if it names that step, which makes the step a
+    // measurement.
     let is_reported = plan.reports.iter().any(|report| {
         !matches!(report.kind, ReportKind::Endurance | ReportKind::Batch)
             && report.steps.contains(&step.name)
