@@ -97,6 +97,8 @@ struct RoundsProgress {
     limits: SteadyLimits,
     tracks_random_writes: bool,
     rounds_begun: u32,
+    /// The drive needs no round after this one, even if it is not steady.
+    last_wanted_round: u32,
     /// The time on the drive's clock from the start of the first step to the end of the latest.
     period_ns: Option<Range<u64>>,
 }
@@ -124,14 +126,26 @@ impl SteadyStateTracker {
     }
 
     /// Whether this drive needs to run `step`, which must be the next one. The only steps that it
-    /// does not need are those of a new round, once the drive is steady.
+    /// does not need are those of a new round, once the drive is steady or has given the round up.
     pub fn needs_step(&self, step: u32) -> bool {
         let progress = self.remaining.iter().find(|progress| progress.nested_steps.contains(&step));
         let Some(progress) = progress else { return true };
 
         let round = progress.round_of(step);
         let is_next_round = round == progress.rounds_begun + 1;
-        round == progress.rounds_begun || (is_next_round && !progress.is_steady())
+        let is_wanted = is_next_round && round <= progress.last_wanted_round;
+        round == progress.rounds_begun || (is_wanted && !progress.is_steady())
+    }
+
+    /// Gives up the round that `step` is in, if it is in one, and the rounds after it. A first round
+    /// is never given up, so that its rows can say why there were no more.
+    pub fn give_up_rounds_from(&mut self, step: u32) {
+        for progress in &mut self.remaining {
+            if progress.nested_steps.contains(&step) {
+                let round_before = (progress.round_of(step) - 1).max(1);
+                progress.last_wanted_round = progress.last_wanted_round.min(round_before);
+            }
+        }
     }
 
     /// Records that `step` begins, whether or not this drive needed it.
@@ -230,6 +244,7 @@ impl RoundsProgress {
             limits: rounds.limits,
             tracks_random_writes,
             rounds_begun: 0,
+            last_wanted_round: rounds.max_rounds,
             period_ns: None,
         }
     }

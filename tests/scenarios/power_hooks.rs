@@ -77,14 +77,20 @@ fn a_hook_that_does_nothing_is_inconclusive_and_is_not_run_again() {
 
     let report = home.run(&format!("{POWER_LOSS} --drive disk"), 3).json();
 
-    assert_eq!(statuses(&report, "cut"), ["done", "skipped"]);
-    for cut in rows(&report, "cut") {
-        assert!(column(&cut["notes"], "code").contains(&"no-power-cut"), "{cut}");
-    }
+    // The later rounds are given up, so the printed table shows the round that missed its cut.
+    assert_eq!(statuses(&report, "cut"), ["done"]);
+    assert_eq!(statuses(&report, "verify"), ["done"]);
+    assert!(note_codes(&report, "cut").contains(&"no-power-cut"));
     assert_contains(report["reasons"][0].as_str().unwrap(), "not seen to be cut");
     assert_eq!(row(&report, "cut")["power_cut"]["happened"], false);
     assert_eq!(home.read("log"), b"ran\n");
     assert_not_quarantined(&home);
+
+    home.write_plan(&[CUT, &CUT.replace("'cut'", "'again'"), "do = 'verify'"]);
+    let report = run_plan(&home, "", 3);
+    assert_eq!(column(&report["results"], "status"), ["done", "skipped", "done"]);
+    assert!(note_codes(&report, "again").contains(&"no-power-cut"));
+    assert_eq!(home.read("log"), b"ran\nran\n");
 }
 
 #[test]

@@ -154,9 +154,15 @@ impl BayProgress {
         self.invalidated.get_or_insert_with(|| Halt::new(Outcome::Unproven, reason));
     }
 
-    /// Leaves out each step after the current one that would cut the power.
+    /// Leaves out each step after the current one that would cut the power, and the rounds of such
+    /// steps, which would only read the same data back again.
     pub fn skip_later_power_cuts(&mut self) {
         let next_step = self.current_steps.last().map_or(0, |step| *step as usize + 1);
+        for (step, task) in (0..).zip(&self.tasks).skip(next_step) {
+            if task.power_cut().is_some() {
+                self.steady_state.give_up_rounds_from(step);
+            }
+        }
         for streams in self.tasks[next_step..].chunk_by_mut(|_, next| next.runs_with_previous) {
             if streams.iter().any(|task| task.power_cut().is_some()) {
                 for task in streams {
