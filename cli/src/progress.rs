@@ -9,8 +9,10 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Entry, Event, RowId, StepResult, StepStatus};
 use ssdrig_model::measurement::{Sample, Tally};
+use ssdrig_model::plan::StepKind;
 use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{self, rough_duration};
@@ -154,6 +156,18 @@ impl ProgressDisplay {
             attempt + 1,
             label_of(first_step)
         )));
+
+        // That check has no events of its own, and on a large drive it takes hours.
+        let header = &run.header;
+        let verifies = header.target.is_verifiable
+            || header.outline.steps.iter().any(|step| step.is(StepKind::Verify));
+        if verifies
+            && header.keeps_ledgers
+            && header.verified_run.is_none()
+            && part.drives.iter().any(Drive::outlives_run)
+        {
+            self.print_line("It first checks what was written, and shows no progress meanwhile.");
+        }
     }
 
     fn start_step(&mut self, run: &Run, row_id: RowId) {

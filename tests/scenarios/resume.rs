@@ -126,7 +126,7 @@ fn resuming_checks_the_data_first_and_then_writes_nothing_if_it_is_wrong() {
     flip_bit(&home.path("disk.img"), 1_000_000);
     let evidence = home.read("disk.img");
 
-    let report = home.run("resume 1 --json", 1).json();
+    let report = home.run("resume 1 --json", 1).assert_stderr_has("It first checks").json();
     assert_eq!(rows(&report, "w")[1]["verify"]["corrupt"][0]["offset"], 999_936);
     assert!(home.read("disk.img") == evidence);
     home.run("release disk", 0);
