@@ -100,6 +100,27 @@ impl KernelCounts {
     }
 }
 
+/// Returns what `count` returns, from a call during which the kernel reclaimed no page cache.
+///
+/// A run looks for signatures through that cache, and reads a page again if it is reclaimed
+/// meanwhile. Some virtual machines reclaim every few seconds, however much memory is free.
+pub fn without_reclaim<T>(mut count: impl FnMut() -> T) -> T {
+    const MAX_TRIES: usize = 5;
+    let reclaimed_pages = || {
+        let statistics = fs::read_to_string("/proc/vmstat").unwrap();
+        statistics.lines().find(|line| line.starts_with("pgsteal_file ")).map(str::to_owned)
+    };
+
+    for _ in 1..MAX_TRIES {
+        let before = reclaimed_pages();
+        let counts = count();
+        if reclaimed_pages() == before {
+            return counts;
+        }
+    }
+    count()
+}
+
 /// A mounted file system. Dropping it unmounts the file system.
 #[derive(Debug)]
 pub struct Mount {

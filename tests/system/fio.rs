@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use ssdrig_tests::host::{KernelCounts, LoopDevice};
+use ssdrig_tests::host::{KernelCounts, LoopDevice, without_reclaim};
 use ssdrig_tests::{Home, home, note_codes};
 
 use crate::loop_device::enroll_disk;
@@ -58,8 +58,10 @@ fn count_plan(home: &Home, device: &LoopDevice) -> KernelCounts {
 
     // Every run first reads the drive to see what it holds. A plan with no I/O shows how much.
     home.write("nothing.toml", "step = [{ do = 'idle', duration = '1ms' }]");
-    let overhead = count_run("nothing");
-    count_run("plan").since(overhead)
+    without_reclaim(|| {
+        let overhead = count_run("nothing");
+        count_run("plan").since(overhead)
+    })
 }
 
 /// Checks that each of the kernel's counts for a job's import is within the tolerance of fio's.

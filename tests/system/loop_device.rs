@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
-use ssdrig_tests::host::{LoopDevice, Mount, run_program};
+use ssdrig_tests::host::{LoopDevice, Mount, run_program, without_reclaim};
 use ssdrig_tests::{Home, column, home, list, note_codes, number, row};
 
 /// Attaches a loop device of 64 MiB to a new file, `backing.img`.
@@ -178,13 +178,15 @@ fn workers_warm_ups_and_verifying_are_counted_as_the_kernel_counts_them() {
 
     // Before its first step, a run reads the drive to see what it holds. `check` does only that, so
     // its counts are subtracted from the run's.
-    let at_start = device.counts();
-    home.run("check plan.toml --drive disk", 0);
-    let after_check = device.counts();
-    let report = home.json("run plan.toml --drive disk");
-    let check_counts = after_check.since(at_start);
-    let run_counts = device.counts().since(after_check);
-    let kernel = run_counts.since(check_counts);
+    let (report, kernel) = without_reclaim(|| {
+        let at_start = device.counts();
+        home.run("check plan.toml --drive disk", 0);
+        let after_check = device.counts();
+        let report = home.json("run plan.toml --drive disk");
+        let check_counts = after_check.since(at_start);
+        let run_counts = device.counts().since(after_check);
+        (report, run_counts.since(check_counts))
+    });
 
     // A row's figures leave out its warm-up, whose I/Os are of 4 KiB.
     let warmup = &row(&report, "random-mixed")["warmup"];
