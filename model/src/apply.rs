@@ -121,7 +121,8 @@ impl Run {
     }
 
     /// Applies only as much of `entry` as can affect the run's leases and its outcome. Samples and
-    /// health readings are dropped. So is a step's result, unless it failed or the plan has gates.
+    /// health readings are dropped. So is a step's result, unless it keeps the run from passing or
+    /// the plan has gates.
     pub fn apply_for_outcome(&mut self, entry: &Entry) {
         match &entry.event {
             Event::Sampled(..) | Event::HealthRead(_) => {}
@@ -131,7 +132,11 @@ impl Run {
                 }
             }
             Event::StepEnded(_, result) => {
-                if result.status == StepStatus::Failed || !self.header.outline.gates.is_empty() {
+                if result.status == StepStatus::Failed
+                    || result.missed_power_cut()
+                    || result.is_invalidated_by_pause()
+                    || !self.header.outline.gates.is_empty()
+                {
                     self.apply(entry.clone());
                 }
             }
@@ -208,8 +213,7 @@ impl Run {
 
         let mut one_bay_run = Run::new(header);
         one_bay_run.parts[0] = self.part_of(bay).clone();
-        let start_of = |bay| RowId { bay, step: 0, attempt: 0 };
-        for (row_id, result) in self.step_results.range(start_of(bay)..start_of(bay + 1)) {
+        for (row_id, result) in self.step_results.range(RowId::of_bays(bay..bay + 1)) {
             one_bay_run.step_results.insert(RowId { bay: 0, ..*row_id }, result.clone());
         }
 

@@ -5,6 +5,7 @@
 //! is the drives that start each step at the same moment. If they are on several hosts, each host
 //! waits for the others at a *barrier* before each step.
 
+use std::ops::Range;
 use std::time::SystemTime;
 
 use crate::drive::Drive;
@@ -65,6 +66,12 @@ pub struct RowId {
 }
 
 impl RowId {
+    /// Returns the range that has the IDs of all the rows of these `bays`.
+    pub fn of_bays(bays: Range<u32>) -> Range<Self> {
+        let start_of = |bay| Self { bay, step: 0, attempt: 0 };
+        start_of(bays.start)..start_of(bays.end)
+    }
+
     /// The key by which a report's rows are sorted.
     pub fn row_order(self) -> (u32, u32, u32) {
         (self.bay, self.attempt, self.step)
@@ -77,6 +84,16 @@ pub struct StepResult {
     pub status: StepStatus,
     pub notes: Vec<Note>,
     pub measurement: Option<Measurement>,
+}
+
+impl StepResult {
+    pub fn missed_power_cut(&self) -> bool {
+        self.notes.iter().any(|note| note.code == Note::NO_POWER_CUT)
+    }
+
+    pub fn is_invalidated_by_pause(&self) -> bool {
+        self.measurement.as_ref().is_some_and(Measurement::is_invalidated_by_pause)
+    }
 }
 
 /// How far one step has got on one drive.

@@ -44,8 +44,6 @@ pub struct LedgerHead {
     /// A text that changes whenever anything writes to the drive, as it was when the attempt ended.
     /// An attempt that crashed has none.
     pub write_mark: Option<String>,
-    /// Why the run cannot pass, whatever its later steps find.
-    pub inconclusive: Option<String>,
     /// How far into its span each coming step with `carry_on` begins, by the step's number.
     pub carried_bytes: BTreeMap<u32, u64>,
 }
@@ -146,11 +144,18 @@ pub enum Occasion {
     Progress,
     /// The update says what is about to happen, and must be durable before that does.
     BeforeChange,
-    /// The update says that this step has read wrong data. The step goes on, and may overwrite that
-    /// data, so a crash would otherwise leave no sign of it.
+    /// The update says that this step has read wrong data. The step goes on, so a crash would
+    /// otherwise leave no sign of that.
     WrongData(u32),
     /// The update is the attempt's last. The attempt last used the drive at this time.
     End(SystemTime),
+}
+
+impl LedgerUpdate {
+    /// Returns an update that only tells of its `occasion`.
+    pub fn without_changes(bay: u32, occasion: Occasion) -> Self {
+        Self { bay, occasion, head: None, kept_layers: None, layers: Vec::new() }
+    }
 }
 
 impl LedgerRecord {

@@ -4,7 +4,7 @@
 //! moment. If they are on several hosts, each host waits for the others at a *barrier* before each
 //! step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::drive::Drive;
 use crate::event::{Entry, Halt};
@@ -82,6 +82,10 @@ pub struct AttemptStart {
     pub resumes: bool,
     /// What the earlier attempts left on each drive, by its bay.
     pub ledgers: BTreeMap<u32, LedgerRecord>,
+    /// The bays on which an earlier attempt missed a power cut.
+    pub bays_with_missed_cuts: BTreeSet<u32>,
+    /// The bays on which a pause of the host spoiled a step that this attempt does not repeat.
+    pub bays_with_paused_steps: BTreeSet<u32>,
 }
 
 /// What the coordinator knows of one host.

@@ -99,6 +99,8 @@ struct RoundsProgress {
     rounds_begun: u32,
     /// The drive needs no round after this one, even if it is not steady.
     last_wanted_round: u32,
+    /// Whether an earlier attempt did some of the rounds, which the time and the writes leave out.
+    is_resumed: bool,
     /// The time on the drive's clock from the start of the first step to the end of the latest.
     period_ns: Option<Range<u64>>,
 }
@@ -156,6 +158,14 @@ impl SteadyStateTracker {
         }
     }
 
+    /// Records that an attempt begins with `step`, and that earlier attempts did the steps before it.
+    pub fn resume_at(&mut self, step: u32) {
+        self.begin_step(step);
+        if let Some(progress) = self.progress_containing(step) {
+            progress.is_resumed = step > progress.nested_steps.start;
+        }
+    }
+
     /// Records what `step` measured. `period_ns` is when it ran, on the drive's clock.
     pub fn record(
         &mut self,
@@ -195,6 +205,9 @@ impl SteadyStateTracker {
         }
         if steady == Some(false) {
             notes.push(Note::not_steady(progress.rounds_begun));
+        }
+        if progress.is_resumed {
+            notes.push(Note::rounds_resumed());
         }
         if progress.drive_writes < progress.min_drive_writes {
             notes.push(Note::too_few_writes(progress.drive_writes, progress.min_drive_writes));
@@ -245,6 +258,7 @@ impl RoundsProgress {
             tracks_random_writes,
             rounds_begun: 0,
             last_wanted_round: rounds.max_rounds,
+            is_resumed: false,
             period_ns: None,
         }
     }

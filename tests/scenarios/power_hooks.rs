@@ -235,6 +235,63 @@ fn a_run_that_is_killed_during_a_cut_is_resumed_without_an_alarm() {
 }
 
 #[test]
+fn a_crash_during_a_cut_does_not_hide_the_loss_of_the_newest_flushed_writes() {
+    // The cut comes before the step's first periodic save, and loses all that the step has flushed.
+    let home = home_with_hook(
+        "off disk.img; on disk.img; [ -e dark ] && exit; cp saved.img disk.img; sleep 1; touch dark; \
+         exec sleep 600",
+    );
+    let run =
+        home.spawn("run plan.toml --drive disk --set cut.queue_depth=1 --set cut.flush_every=1");
+    eventually("the cut", || home.path("dark").exists());
+    drop(run);
+
+    let report = home.run("resume 1 --json", 1).json();
+
+    assert_eq!(rows(&report, "cut")[1]["notes"][0]["code"], "lost-flushed-writes");
+}
+
+#[test]
+fn a_missed_cut_is_remembered_after_a_crash_and_the_hook_is_not_run_again() {
+    let pause = "name = 'w', do = 'random-read', duration = '2s', rate = '100iops'";
+    for is_in_lab in [false, true] {
+        let home = home_with_hook("echo ran >>log");
+        home.write_plan(&[&format!(
+            "do = 'rounds', rounds = 3, step = [{{ {CUT} }}, {{ {pause} }}]"
+        )]);
+
+        let report = if is_in_lab {
+            let _coordinator = home.start_coordinator();
+            let agent = home.start_agent("--name rig");
+            home.run("submit plan.toml --on drive=disk", 0);
+            home.await_samples(1, "w", 1);
+            drop(agent);
+            let _agent = home.start_agent("--name rig");
+            home.run("watch 1 --json", 3).json()
+        } else {
+            let run = home.spawn("run plan.toml --drive disk");
+            home.await_samples(1, "w", 1);
+            drop(run);
+            home.run("resume 1 --json", 3).json()
+        };
+
+        assert_contains(report["reasons"][0].as_str().unwrap(), "an earlier attempt missed a cut");
+        assert_eq!(home.read("log"), b"ran\n");
+    }
+}
+
+#[test]
+fn a_real_striped_volume_is_refused_because_only_one_members_cut_could_be_seen() {
+    let home = home_with_hook("touch ran");
+    home.enroll_file("other", "4MiB");
+
+    home.run(&format!("{POWER_LOSS} --drive disk --drive other --set target.stripe=64KiB"), 2)
+        .assert_stderr_has("together = true");
+
+    assert_eq!(home.read("disk.img"), vec![0; 4 << 20]);
+}
+
+#[test]
 fn a_plan_that_cuts_the_power_waits_for_the_whole_host() {
     let home = home_with_hook("off disk.img; on disk.img");
     let _daemons =

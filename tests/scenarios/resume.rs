@@ -230,6 +230,38 @@ fn a_retry_finds_what_was_corrupted_while_the_agent_was_down() {
 }
 
 #[test]
+fn a_retry_stops_at_data_that_a_lost_write_or_an_unknown_run_may_have_left() {
+    let home = home_with_plan(&["do = 'fill'", "do = 'flush'", TIMED, "do = 'verify'"]);
+    let other_machine = home_with_plan(&["do = 'fill'"]);
+    other_machine.run("run plan.toml --drive disk", 0);
+    let _coordinator = home.start_coordinator();
+    kill_agent_in_run(&home, "");
+    let foreign_data = other_machine.read("disk.img");
+    home.write("disk.img", &foreign_data);
+
+    let _agent = home.start_agent("--name rig");
+
+    assert_contains(&home.run("watch 1 --json", 4).stdout, "data of another run of ssdrig");
+    assert!(home.read("disk.img") == foreign_data);
+}
+
+#[test]
+fn resuming_does_not_pass_a_run_whose_earlier_step_was_spoiled_by_a_pause() {
+    let home = home_with_plan(&[&TIMED.replace("'w'", "'paused'"), TIMED]);
+    let run = home.spawn("run plan.toml --drive disk");
+    home.await_samples(1, "paused", 1);
+    run.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_secs(3));
+    run.signal(Signal::CONT);
+    home.await_samples(1, "w", 1);
+    drop(run);
+
+    let report = home.run("resume 1 --json", 3).json();
+
+    assert_contains(report["reasons"][0].as_str().unwrap(), "the host was paused");
+}
+
+#[test]
 fn a_run_that_is_told_to_stop_waits_for_its_owner_to_resume_it() {
     let home = home_with_plan(&["do = 'fill'", SLOW_RANDOM, "do = 'verify'"]);
     let coordinator = home.start_coordinator();
@@ -306,6 +338,34 @@ fn a_crash_does_not_hide_wrong_data_that_the_step_had_read() {
 }
 
 #[test]
+fn a_crash_does_not_hide_wrong_data_that_a_check_had_read() {
+    let home = home_with_plan(&[
+        "do = 'fill'",
+        "name = 'w', do = 'idle', duration = '2s'",
+        "do = 'verify', block_size = '4KiB', queue_depth = 1, rate = '20iops'",
+    ]);
+    let run = home.spawn("run plan.toml --drive disk");
+    run.await_stderr("w: idle");
+    flip_bit(&home.path("disk.img"), 0);
+    home.await_samples(1, "verify", 1);
+    drop(run);
+
+    assert_eq!(home.json("report 1")["verdict"], "fail");
+    home.run("release disk", 0);
+
+    // A check of an earlier run may yet have found that another run had written the data.
+    let check = home.spawn("verify 1 --set verify.rate=200kB/s");
+    home.await_samples(2, "verify", 2);
+    drop(check);
+
+    let report = home.json("report 2");
+    assert_eq!(report["verdict"], "inconclusive");
+    assert_contains(report["reasons"][0].as_str().unwrap(), "returned wrong data");
+    home.run("resume 2", 2);
+    home.run("verify 1", 1);
+}
+
+#[test]
 fn a_few_trims_do_not_excuse_a_drive_that_has_lost_everything() {
     let trimming = "name = 'w', do = 'random-mixed', trims = '2%', bytes = '1x', rate = '300iops'";
     for is_wiped in [false, true] {
@@ -332,7 +392,9 @@ fn rounds_that_carry_on_keep_their_place() {
     run.signal(Signal::INT);
     run.assert_exit(5);
 
-    assert_eq!(row(&home.json("resume 1"), "verify")["verify"]["intact_bytes"], 4 << 20);
+    let report = home.json("resume 1");
+    assert_eq!(row(&report, "verify")["verify"]["intact_bytes"], 4 << 20);
+    assert!(note_codes(&report, "rounds").contains(&"resumed"));
 }
 
 #[test]

@@ -232,6 +232,28 @@ fn a_drive_that_has_moved_to_another_machine_is_still_held_and_is_checked_there(
 }
 
 #[test]
+fn a_lab_knows_of_a_hold_by_the_time_that_its_run_has_ended() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig");
+
+    home.run("submit retention --on drive=disk --wait", 0);
+
+    assert_eq!(column(&home.json("drives")["drives"], "state"), ["holding"]);
+}
+
+#[test]
+fn a_drive_that_is_named_twice_is_refused() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.run("run retention --drive disk", 0);
+    let _coordinator = home.start_coordinator();
+
+    home.run("verify 1 --drive disk --drive disk", 2).assert_stderr_has("is given twice");
+}
+
+#[test]
 fn data_that_this_machine_could_never_check_is_not_written() {
     let home = home!();
     home.enroll_file("disk", "15TiB");

@@ -15,6 +15,7 @@ use opentelemetry::metrics::Gauge;
 use ssdrig_model::drive::{Drive, Outage, OutageKind};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::ids::PartId;
+use ssdrig_model::ledger::Occasion;
 use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
 use ssdrig_proto::v1;
 use tokio::sync::mpsc;
@@ -87,6 +88,11 @@ pub(super) async fn run(agent: &Agent, shutdown: impl Future<Output = ()>) -> io
 /// Returns the reason with which an agent that is shutting down stops its parts.
 fn shutdown_halt() -> Halt {
     Halt::new(Outcome::Interrupted, "the agent was stopped")
+}
+
+fn is_last_use_of_drive(entry: &Entry) -> bool {
+    let Event::LedgerUpdated(update) = &entry.event else { return false };
+    matches!(update.occasion, Occasion::End(_))
 }
 
 /// The session, and everything that it takes to carry out the session's actions. Only [`run`] calls
@@ -291,7 +297,13 @@ impl<'a> SessionDriver<'a> {
     fn send_events(&mut self, part: PartId, numbers: Range<u64>) {
         let first = numbers.start;
         match self.parts.read_events(part, numbers) {
-            Ok(entries) => self.send(&FromAgent::Events { part, first, entries }),
+            Ok(entries) => {
+                // The coordinator must know of a run's hold on a drive before it sees that run end.
+                if entries.iter().any(is_last_use_of_drive) {
+                    self.refresh_inventory();
+                }
+                self.send(&FromAgent::Events { part, first, entries });
+            }
             Err(error) => {
                 tracing::error!(%part, %error, "a spool cannot be read, so its drives are stopped");
                 self.parts.salvage(part);

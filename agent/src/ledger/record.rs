@@ -125,7 +125,13 @@ impl Ledger {
         let interval = elapsed / CHECKPOINT_DIVISOR;
         *next_checkpoint =
             elapsed + interval.clamp(MIN_CHECKPOINT_INTERVAL, MAX_CHECKPOINT_INTERVAL);
+        self.running_counts(elapsed)
+    }
 
+    /// Returns the counts of the running step, which has run for `elapsed`.
+    pub fn running_counts(&self, elapsed: Duration) -> Option<LedgerUpdate> {
+        let publisher = self.publisher.as_ref()?;
+        let running = self.running.as_ref()?;
         let has_flushed = running.has_flushed.load(Relaxed);
         let first_changed =
             if has_flushed { self.first_pending_layer() } else { running.first_layer };
@@ -140,13 +146,6 @@ impl Ledger {
             record.fate = if has_flushed { Fate::Flushed } else { Fate::Pending };
         }
         Some(update)
-    }
-
-    /// Returns the update which says that `step` has read wrong data.
-    pub fn wrong_data_update(&self, step: u32) -> Option<LedgerUpdate> {
-        let bay = self.publisher.as_ref()?.bay;
-        let occasion = Occasion::WrongData(step);
-        Some(LedgerUpdate { bay, occasion, head: None, kept_layers: None, layers: Vec::new() })
     }
 
     fn update_from(&self, kept_layers: usize, occasion: Occasion) -> Option<LedgerUpdate> {

@@ -14,6 +14,7 @@ use ssdrig_model::task::{Task, fit, fit_stripe_set};
 use ssdrig_model::verified_run::{VerifiedBay, VerifiedRun};
 
 use super::PreparedBay;
+use super::progress::BayProgress;
 use crate::engine::{WorkerSeed, regenerate_changes};
 use crate::guard::{self, Claim};
 use crate::inventory::TakenDrive;
@@ -85,7 +86,11 @@ impl<'a> Precedent<'a> {
     ) -> Result<(), Halt> {
         match self {
             Self::None => Ok(()),
-            Self::Attempt(header, start) => prepare_later_attempt(bay, header, start),
+            Self::Attempt(header, start) => {
+                prepare_later_attempt(bay, header, start)?;
+                inherit_doubts(&mut bay.progress, start);
+                Ok(())
+            }
             Self::Run(verified) => prepare_verify(bay, verified, members),
         }
     }
@@ -106,10 +111,6 @@ fn prepare_later_attempt(
         }
         return Ok(());
     };
-    if let Some(reason) = &record.head.inconclusive {
-        bay.progress.make_inconclusive(reason);
-        bay.ledger.change_head(|head| head.inconclusive = Some(reason.clone()));
-    }
     if !start.resumes && !record.has_data_to_check() {
         return Ok(());
     }
@@ -128,6 +129,17 @@ fn prepare_later_attempt(
         bay.progress.resume_at(streams, record);
     }
     Ok(())
+}
+
+/// Keeps a bay from passing if the steps of its earlier attempts already do.
+fn inherit_doubts(progress: &mut BayProgress, start: &AttemptStart) {
+    if start.bays_with_missed_cuts.contains(&progress.bay_number) {
+        progress.give_up_power_cuts(start.first_step, "an earlier attempt missed a cut");
+    }
+    if start.bays_with_paused_steps.contains(&progress.bay_number) {
+        let address = progress.drive.address();
+        progress.make_inconclusive(&format!("the host was paused during a step on {address}"));
+    }
 }
 
 /// Returns the refusal to go on with a run on `drive`. `cause` is worded to follow "because".

@@ -29,34 +29,21 @@ impl<D: DriveControl> BayRunner<D> {
                 outcome.or(if is_done { Some(not_begun) } else { None });
         }
         if outcome.is_none() {
-            self.record_missed_power_cut(
-                ledger,
-                streams,
-                "the step ended before `cut_power_after`",
-            );
+            self.record_missed_power_cut(streams, "the step ended before `cut_power_after`");
         }
     }
 
     /// Keeps the run from passing, because the current step's cut did not happen. `cause` is worded
     /// for [`Note::no_power_cut`]. A step that did not complete has a better explanation already.
-    pub(super) fn record_missed_power_cut(
-        &mut self,
-        ledger: &mut Ledger,
-        streams: &mut [StreamResult],
-        cause: &str,
-    ) {
+    pub(super) fn record_missed_power_cut(&mut self, streams: &mut [StreamResult], cause: &str) {
         if !are_done(streams) {
             return;
         }
         for stream in streams {
             stream.notes.push(Note::no_power_cut(cause));
         }
-        let address = self.progress.drive.address();
-        let reason = format!("the power of {address} was not seen to be cut: {cause}");
-        self.progress.make_inconclusive(&reason);
-        ledger.change_head(|head| head.inconclusive = Some(reason));
-        // A hook that does nothing to this drive may be cutting the power of another.
-        self.progress.skip_later_power_cuts();
+        let next_step = self.progress.current().last().map_or(0, |(step, _)| step + 1);
+        self.progress.give_up_power_cuts(next_step, cause);
     }
 }
 

@@ -209,6 +209,11 @@ impl<'a> Preflight<'a> {
         } else if let Some(cut) = task.power_cut()
             && !members[0].is_simulated()
         {
+            if members.len() > 1 {
+                let why = "the I/O of a striped volume fails when its first member loses power, \
+                           so the others would not be tested; use `together = true` and no `stripe`";
+                return Err(why.to_owned());
+            }
             hook_name = Some(self.check_power_hook(cut)?);
         }
         if let Some(name) = hook_name {

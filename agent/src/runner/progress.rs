@@ -131,7 +131,7 @@ impl BayProgress {
     /// Readies the bay to go on from the step of these `streams`, after the attempt that made
     /// `record`. A stream that can go on is left with only what that attempt had not done.
     pub fn resume_at(&mut self, streams: Range<u32>, record: &LedgerRecord) {
-        self.steady_state.begin_step(streams.start);
+        self.steady_state.resume_at(streams.start);
         for (&step, &bytes) in record.head.carried_bytes.range(streams.start..) {
             self.carry_on_from(step, bytes);
         }
@@ -154,10 +154,16 @@ impl BayProgress {
         self.invalidated.get_or_insert_with(|| Halt::new(Outcome::Unproven, reason));
     }
 
-    /// Leaves out each step after the current one that would cut the power, and the rounds of such
-    /// steps, which would only read the same data back again.
-    pub fn skip_later_power_cuts(&mut self) {
-        let next_step = self.current_steps.last().map_or(0, |step| *step as usize + 1);
+    /// Keeps the run from passing, because a cut was missed. `cause` is worded for
+    /// [`Note::no_power_cut`].
+    ///
+    /// A hook that does nothing to this drive may be cutting the power of another. So the cuts from
+    /// `next_step` on are left out, with their rounds, which would only read the same data again.
+    pub fn give_up_power_cuts(&mut self, next_step: u32, cause: &str) {
+        let address = self.drive.address();
+        self.make_inconclusive(&format!("the power of {address} was not seen to be cut: {cause}"));
+
+        let next_step = next_step as usize;
         for (step, task) in (0..).zip(&self.tasks).skip(next_step) {
             if task.power_cut().is_some() {
                 self.steady_state.give_up_rounds_from(step);
@@ -250,6 +256,10 @@ impl BayProgress {
     pub fn begin_unlisted_task(&mut self, step: u32, task: Task) {
         self.displaced_task = Some(std::mem::replace(&mut self.tasks[step as usize], task));
         self.current_steps = vec![step];
+    }
+
+    pub fn is_in_unlisted_task(&self) -> bool {
+        self.displaced_task.is_some()
     }
 
     pub fn end_unlisted_task(&mut self) {
@@ -372,7 +382,7 @@ impl BayProgress {
     }
 
     pub fn emit_sample(&self, step: u32, sample: Sample, emit: Emit) {
-        if !self.is_in_trial() && self.displaced_task.is_none() {
+        if !self.is_in_trial() && !self.is_in_unlisted_task() {
             emit(Event::Sampled(self.row_id(step), sample));
         }
     }

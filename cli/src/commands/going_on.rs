@@ -8,7 +8,7 @@ use ssdrig_agent::local::LocalRun;
 use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::annotations::Annotations;
 use ssdrig_model::drive::Drive;
-use ssdrig_model::event::Entry;
+use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_model::verified_run::VerifiedRun;
@@ -35,7 +35,15 @@ pub async fn verify(args: VerifyArgs, output: Output) -> Result<Exit, Failure> {
     let inventory = Inventory::new(inputs::host_name(), Vec::new(), None).with_home(&home);
     let is_local = !client.has_coordinator || was_local_run(&run, &home, &earlier.lab)?;
     if is_local {
-        match find_local_drives(&inventory, &mut verified, &names) {
+        let found = match find_enrolled(&inventory, &names) {
+            Ok(named) if named.is_empty() => {
+                let (enrolled, _) = inventory.drives();
+                verified.find_drives(&Vec::from_iter(&enrolled))
+            }
+            Ok(named) => Ok(verified.keep_only(named)?),
+            Err(halt) => Err(halt),
+        };
+        match found {
             Ok(drives) => {
                 let checked = verified.drives().map(Drive::address).collect();
                 let request = v1::VerifyRunRequest {
@@ -51,7 +59,7 @@ pub async fn verify(args: VerifyArgs, output: Output) -> Result<Exit, Failure> {
             }
             // The drives may have moved to a machine of the lab.
             Err(_) if client.has_coordinator => {}
-            Err(failure) => return Err(failure),
+            Err(halt) => return Err(halt.into()),
         }
     }
 
@@ -67,23 +75,14 @@ fn was_local_run(run: &Run, home: &Path, lab: &LabArgs) -> Result<bool, Failure>
     Ok(is_own_store && run.header.queue_options.submitter.is_none())
 }
 
-/// Finds the drives of `verified` on this machine. Those are the drives of these `names`, if there
-/// are any.
-fn find_local_drives(
-    inventory: &Inventory,
-    verified: &mut VerifiedRun,
-    names: &[String],
-) -> Result<Vec<Drive>, Failure> {
-    if names.is_empty() {
-        let (enrolled, _) = inventory.drives();
-        return Ok(verified.find_drives(&Vec::from_iter(&enrolled))?);
-    }
+/// Finds the drives of these `names` on this machine.
+fn find_enrolled(inventory: &Inventory, names: &[String]) -> Result<Vec<Drive>, Halt> {
+    let own_host = format!("{}/", inventory.host);
     let mut named = Vec::new();
     for name in names {
-        let own_host = format!("{}/", inventory.host);
         named.push(inventory.enrolled(name.strip_prefix(&own_host).unwrap_or(name))?);
     }
-    Ok(verified.keep_only(named)?)
+    Ok(named)
 }
 
 async fn verify_locally(

@@ -78,6 +78,15 @@ impl Note {
         Self::caveat(Self::RESUMED, text)
     }
 
+    /// The run was resumed in the middle of this step's rounds.
+    pub fn rounds_resumed() -> Self {
+        Self::caveat(
+            Self::RESUMED,
+            "The run was interrupted in these rounds. The step's time, and the writes that count \
+             towards any min_drive_writes, are of the rounds since then.",
+        )
+    }
+
     /// The step was cut short or never began, through no fault of its own. `reason` is worded to
     /// follow "The step was not completed: ".
     pub fn not_completed(reason: &str) -> Self {

@@ -97,8 +97,7 @@ impl<'a> Results<'a> {
 /// Appends a row for each step of `bay`, and one for each earlier attempt that began that step.
 fn add_rows_of_bay<'a>(run: &'a Run, bay: u32, rows: &mut Vec<Row<'a>>) {
     if run.is_imported() {
-        let start_of = |bay| RowId { bay, step: 0, attempt: 0 };
-        let results = run.step_results.range(start_of(bay)..start_of(bay + 1));
+        let results = run.step_results.range(RowId::of_bays(bay..bay + 1));
         rows.extend(results.map(|(id, _)| Row::new(run, *id)));
         return;
     }

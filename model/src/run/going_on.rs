@@ -52,12 +52,25 @@ impl Run {
     /// Returns where the latest attempt at the part at `index` starts.
     pub fn attempt_start(&self, index: u32) -> AttemptStart {
         let part = &self.parts[index as usize];
-        let ledgers = self.ledgers.range(self.bays_with_ledgers(index));
-        AttemptStart {
+        let bays = self.bays_with_ledgers(index);
+        let ledgers = self.ledgers.range(bays.clone());
+        let mut start = AttemptStart {
             first_step: part.first_step(),
             resumes: part.is_resumed(),
             ledgers: ledgers.map(|(bay, ledger)| (*bay, ledger.clone())).collect(),
+            ..AttemptStart::default()
+        };
+
+        for (id, result) in self.step_results.range(RowId::of_bays(bays)) {
+            let Some(result) = result else { continue };
+            if result.missed_power_cut() {
+                start.bays_with_missed_cuts.insert(id.bay);
+            }
+            if result.is_invalidated_by_pause() && id.attempt == part.attempt_at(id.step) {
+                start.bays_with_paused_steps.insert(id.bay);
+            }
         }
+        start
     }
 
     /// Returns the parts that `ssdrig resume` goes on with, or says why there are none.
@@ -198,9 +211,8 @@ impl Run {
 
     /// Whether the run may have changed the data of the drive in `bay`, from `first_attempt` on.
     fn may_have_written_in(&self, bay: u32, first_attempt: u32) -> bool {
-        let start_of = |bay| RowId { bay, step: 0, attempt: 0 };
         let bay = self.bay_with_rows(bay);
-        self.step_results.range(start_of(bay)..start_of(bay + 1)).any(|(id, result)| {
+        self.step_results.range(RowId::of_bays(bay..bay + 1)).any(|(id, result)| {
             let result = result.as_deref();
             if id.attempt < first_attempt
                 || result.is_some_and(|result| result.status == StepStatus::Skipped)

@@ -93,7 +93,6 @@ impl From<&LedgerHead> for v1::LedgerHead {
             first_layer_number: head.first_layer_number,
             stripe_members: head.stripe_members,
             attachment: head.attachment.clone(),
-            inconclusive: head.inconclusive.clone(),
             write_mark: head.write_mark.clone(),
             carried_bytes: head.carried_bytes.clone(),
         }
@@ -110,7 +109,6 @@ impl From<v1::LedgerHead> for LedgerHead {
             first_layer_number: head.first_layer_number,
             stripe_members: head.stripe_members,
             attachment: head.attachment,
-            inconclusive: head.inconclusive,
             write_mark: head.write_mark,
             carried_bytes: head.carried_bytes,
         }

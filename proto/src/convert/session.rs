@@ -101,6 +101,12 @@ impl From<&ToAgent> for v1::OpenSessionResponse {
                     ledgers: ledgers
                         .map(|(bay, record)| v1::Ledger::for_bay(*bay, record))
                         .collect(),
+                    bays_with_missed_cuts: Vec::from_iter(
+                        assignment.start.bays_with_missed_cuts.clone(),
+                    ),
+                    bays_with_paused_steps: Vec::from_iter(
+                        assignment.start.bays_with_paused_steps.clone(),
+                    ),
                     drives: assignment.drives.iter().map(Into::into).collect(),
                 }))
             }
@@ -148,6 +154,8 @@ impl TryFrom<v1::OpenSessionResponse> for ToAgent {
                         .into_iter()
                         .map(v1::Ledger::into_record)
                         .collect::<Result<_, _>>()?,
+                    bays_with_missed_cuts: assign.bays_with_missed_cuts.into_iter().collect(),
+                    bays_with_paused_steps: assign.bays_with_paused_steps.into_iter().collect(),
                 },
                 drives: convert_all(assign.drives)?,
             })),

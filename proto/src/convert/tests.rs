@@ -31,7 +31,13 @@ fn a_whole_run_crosses_the_wire_unchanged() {
     let assignment = ToAgent::Assign(Box::new(Assignment {
         header,
         part,
-        start: AttemptStart { first_step: 1, resumes: true, ledgers: [(0, ledger())].into() },
+        start: AttemptStart {
+            first_step: 1,
+            resumes: true,
+            ledgers: [(0, ledger())].into(),
+            bays_with_missed_cuts: [0].into(),
+            bays_with_paused_steps: [1].into(),
+        },
         drives: vec![drive("a")],
     }));
     assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&assignment).into()), assignment);
@@ -68,7 +74,6 @@ fn ledger() -> LedgerRecord {
         attachment: "boot".to_owned(),
         carried_bytes: [(3, 4096)].into(),
         write_mark: Some("mark".to_owned()),
-        inconclusive: Some("a cut was missed".to_owned()),
     };
     LedgerRecord {
         head,

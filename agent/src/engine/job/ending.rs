@@ -30,6 +30,7 @@ impl Job<'_> {
     ) {
         if self.is_in_power_cut() {
             self.check_power_cut(device);
+            self.publish_progress();
         } else {
             self.end_if_drive_is_lost(device);
             self.end_if_drive_is_hung();

@@ -5,15 +5,17 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::event::{Event, Halt, Outcome};
 use ssdrig_model::measurement::PowerCutResult;
 use ssdrig_model::note::Note;
 
 use super::{RealBay, workers};
 use crate::engine::{JobEnd, PowerCut};
 use crate::hardware::sysfs::Bus;
+use crate::ledger::Ledger;
 use crate::program;
 use crate::runner::PartContext;
 use crate::runner::barrier::BarrierTicket;
@@ -23,6 +25,9 @@ use crate::runner::hook::hook_command;
 
 /// How often the hooks' thread looks whether the cut has begun.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+/// How often the workers' counts are saved during a cut, for as long as they change.
+const SAVE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What the bays of one part share in a step that cuts their power. They may share an outlet, so
 /// one bay's hook may cut the power of all.
@@ -68,6 +73,9 @@ impl RealBay {
         let has_io_ended = AtomicBool::new(false);
         let Self { runner, ledger, .. } = self;
         let (streams, (hook_outcome, hooks_ended_at)) = std::thread::scope(|scope| {
+            // The saving ends when this closure drops the sender.
+            let (_keep_saving, stop_saving) = mpsc::channel();
+            scope.spawn(|| save_counts_during_cut(ledger, &cut, stop_saving, part));
             let hooks = scope.spawn(|| {
                 let outcome = run_hooks(name, commands, &cut, &has_io_ended, part);
                 // The power may yet be cut by the hook of another bay, so the I/O goes on until then.
@@ -112,7 +120,7 @@ impl RealBay {
         let outcome = PowerCutResult { happened: missed_because.is_none(), came_back, back_after };
         runner.conclude_power_cut(ledger, &mut streams, Some(outcome));
         if let Some(cause) = missed_because {
-            runner.record_missed_power_cut(ledger, &mut streams, cause);
+            runner.record_missed_power_cut(&mut streams, cause);
         }
         Ok(streams)
     }
@@ -174,6 +182,23 @@ fn explains_better(not_reopened: &JobEnd, end: &JobEnd) -> bool {
     let JobEnd::DriveFailed(cause) = end else { return true };
     // A hook that failed or was stopped may have left the power off, and the I/Os with no answer.
     cause.code == Note::DID_NOT_COME_BACK && matches!(not_reopened, JobEnd::Stopped(_))
+}
+
+/// Keeps the ledger's durable form up to date once `cut` has begun. A drive that ignores flushes
+/// loses its newest writes, so they must be on record if ssdrig crashes before the step ends.
+fn save_counts_during_cut(ledger: &Ledger, cut: &PowerCut, stop: Receiver<()>, part: &PartContext) {
+    let mut saved = None;
+    let mut is_over = false;
+    while !is_over {
+        is_over = stop.recv_timeout(SAVE_INTERVAL) != Err(RecvTimeoutError::Timeout);
+        if cut.has_begun()
+            && let Some(update) = ledger.running_counts(cut.after)
+            && saved.as_ref() != Some(&update)
+        {
+            (part.emit)(Event::LedgerUpdated(Box::new(update.clone())));
+            saved = Some(update);
+        }
+    }
 }
 
 /// Runs all the `commands` of the hook called `name` at once, as soon as `cut` begins. Runs none if

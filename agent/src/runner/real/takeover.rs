@@ -75,7 +75,7 @@ impl RealBay {
             if was_written_from_outside {
                 self.runner.progress.add_note_from(step, Note::written_from_outside());
             }
-            has_lost_nothing = self.judge_earlier_attempt(purpose, step, result, context)?;
+            has_lost_nothing = self.judge_earlier_attempt(step, result, context)?;
         }
         if purpose == Purpose::Retry {
             self.ledger = new_ledger;
@@ -140,18 +140,14 @@ impl RealBay {
     /// was found.
     fn judge_earlier_attempt(
         &mut self,
-        purpose: Purpose,
         step: u32,
         mut result: JobResult,
         context: StepContext,
     ) -> Result<bool, Halt> {
         let progress = &mut self.runner.progress;
         if self.ledger.unknown_run_bytes() > 0 {
-            if purpose == Purpose::Resume {
-                return Err(cannot_resume(&progress.drive, WRITTEN_BY_UNKNOWN_RUN));
-            }
-            progress.add_note_from(step, Note::earlier_attempt_unchecked(WRITTEN_BY_UNKNOWN_RUN));
-            return Ok(false);
+            // A drive that has lost its writes can look just the same, so even a retry stops here.
+            return Err(cannot_resume(&progress.drive, WRITTEN_BY_UNKNOWN_RUN));
         }
 
         let verification = result.measurement.verification.take().unwrap_or_default();

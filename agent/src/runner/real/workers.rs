@@ -7,6 +7,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 use ssdrig_model::event::{Event, Halt};
+use ssdrig_model::ledger::{LedgerUpdate, Occasion};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::note::Note;
 use ssdrig_model::task::{Load, Task, TaskAction};
@@ -316,20 +317,24 @@ impl Observer for WorkerThread<'_> {
         self.output().merger.add_sample(self.id, sample, |merged| self.emit_sample(merged));
     }
 
-    /// A step that writes may overwrite the wrong data, and run for days more. So the failure is made
-    /// durable at once, in case of a crash.
+    /// The step may run for days more, and the data may be overwritten or read correctly next time.
+    /// So the failure is made durable at once, in case of a crash.
     fn found_wrong_data(&mut self, _lane: usize) {
         let BayWorkers { bay, ledger, part, .. } = self.shared;
-        if !bay.progress.current().any(|(_, task)| task.changes_data())
+        if bay.progress.is_in_unlisted_task()
             || std::mem::replace(&mut self.output().has_recorded_wrong_data, true)
         {
             return;
         }
-        if let Some(update) = ledger.wrong_data_update(self.id.step) {
+        let checks_earlier_run = part.header.verified_run.is_some();
+        if ledger.is_published() || checks_earlier_run {
+            let occasion = Occasion::WrongData(self.id.step);
+            let update = LedgerUpdate::without_changes(bay.progress.bay_number, occasion);
             (part.emit)(Event::LedgerUpdated(Box::new(update)));
         }
-        // Which members of a volume are at fault is known only when the step ends.
-        if let [drive] = bay.drives.all() {
+        // Only the step's end tells which members of a volume are at fault, and whether a later run
+        // has overwritten the data of an earlier one.
+        if !checks_earlier_run && let [drive] = bay.drives.all() {
             let reason = format!("it returned wrong data in run {}", part.header.id);
             // The step's end quarantines the drive again, and reports any failure to do so.
             let _ = drive.control.set_quarantine(Some(Quarantine::new(reason, false)));

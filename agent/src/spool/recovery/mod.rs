@@ -155,14 +155,7 @@ impl UnfinishedWork {
         let mut entries = Vec::new();
         for (&bay, &part) in &self.open_ledgers {
             if !self.ended_parts.contains(&part) {
-                let occasion = Occasion::End(last_alive);
-                let update = LedgerUpdate {
-                    bay,
-                    occasion,
-                    head: None,
-                    kept_layers: None,
-                    layers: Vec::new(),
-                };
+                let update = LedgerUpdate::without_changes(bay, Occasion::End(last_alive));
                 entries.push(Entry { part, event: Event::LedgerUpdated(Box::new(update)) });
             }
         }
@@ -187,12 +180,16 @@ impl UnfinishedWork {
                     measurement: measurement.clone(),
                 };
                 if self.steps_with_wrong_data.contains(&(row_id.bay, row_id.step)) {
-                    result.status = StepStatus::Failed;
                     result.notes.insert(0, Note::wrong_data_before_crash());
-                    ending = Halt::new(
-                        Outcome::DriveFailed,
-                        format!("a drive returned wrong data, and then {halt}"),
-                    );
+                    let reason = format!("a drive returned wrong data, and then {halt}");
+                    if let Some(verified) = &header.verified_run {
+                        // Only a whole check can rule out that a later run wrote that data.
+                        let advice = format!("run `ssdrig verify {}` again", verified.id);
+                        ending = Halt::new(Outcome::Unproven, format!("{reason}; {advice}"));
+                    } else {
+                        result.status = StepStatus::Failed;
+                        ending = Halt::new(Outcome::DriveFailed, reason);
+                    }
                 }
                 entries.push(Entry { part, event: Event::StepEnded(*row_id, Box::new(result)) });
             }
