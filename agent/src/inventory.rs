@@ -80,6 +80,21 @@ impl Inventory {
         Self { home: Some(home.to_owned()), ..self }
     }
 
+    /// Records which file each model came from, so that a report names the right one. `arguments`
+    /// has what `--sim` was given for each model.
+    pub fn with_model_files(mut self, arguments: &[String]) -> Self {
+        for (drive, place) in &mut self.simulated {
+            if !self.models[place.model].is_builtin() {
+                // A report is shared with others, so it does not show the file's folder.
+                let file = arguments[place.model].rsplit('/').next().unwrap_or_default();
+                let is_plainly_a_file = file.ends_with(".toml");
+                drive.machine =
+                    Some(if is_plainly_a_file { file.into() } else { format!("./{file}") });
+            }
+        }
+        self
+    }
+
     /// Returns the simulated drives of the model at `index`, in the order of their bays.
     pub fn drives_of_model(&self, index: usize) -> impl Iterator<Item = &Drive> {
         self.simulated.iter().filter(move |(_, place)| place.model == index).map(|(drive, _)| drive)
@@ -266,8 +281,6 @@ fn first_free_name(prefix: &str, is_free: impl Fn(&str) -> bool) -> String {
 
 fn describe_simulated_drive(host: &str, model: &Model, place: &ModelBay) -> Drive {
     let bay = &model.bays()[place.bay];
-    let machine =
-        if model.is_builtin() { model.name().to_owned() } else { format!("{}.toml", model.name()) };
     // The simulator has one erase, which stands in for whichever method a plan asks for.
     let mut erase_methods = Vec::new();
     if bay.can_erase() {
@@ -280,7 +293,7 @@ fn describe_simulated_drive(host: &str, model: &Model, place: &ModelBay) -> Driv
         identity: format!("simulated/{}", bay.model_name()),
         medium: Medium::Simulated,
         bus: None,
-        machine: Some(machine),
+        machine: Some(model.name().to_owned()),
         model: bay.model_name().to_owned(),
         serial: None,
         firmware: None,

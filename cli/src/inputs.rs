@@ -185,12 +185,15 @@ pub fn check_agent_config(home: &Path) -> Result<(), Failure> {
 /// Returns the drives that `choices` name, in the same order, and the inventory that has them.
 pub fn drives(home: &Path, choices: &[DriveChoice]) -> Result<(Inventory, Vec<Drive>), Failure> {
     let mut models = Vec::new();
+    let mut arguments = Vec::new();
     for choice in choices {
         if let DriveChoice::Simulated(name_or_path) = choice {
             models.push(model(name_or_path)?);
+            arguments.push(name_or_path.clone());
         }
     }
-    let inventory = Inventory::new(host_name(), models, None).with_home(home);
+    let inventory =
+        Inventory::new(host_name(), models, None).with_model_files(&arguments).with_home(home);
 
     let mut drives: Vec<Drive> = Vec::new();
     let mut model_index = 0;

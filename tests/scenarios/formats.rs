@@ -188,7 +188,7 @@ fn a_day_long_run_is_a_small_page_that_keeps_its_dip_and_says_how_to_repeat_it()
     home.json("run plan.toml --sim stalls.toml");
 
     let html = output_as(&home, "report 1", "html");
-    assert_contains(&html, "--sim textbook.toml");
+    assert_contains(&html, "--sim stalls.toml");
     assert_contains(&html, "not from a built-in model");
     assert!(html.len() < 2_000_000);
     let (_, svg_path) = charts(&html)[0].markup.rsplit_once(" d=\"").unwrap();

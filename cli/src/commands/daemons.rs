@@ -39,7 +39,7 @@ pub async fn agent(args: AgentArgs) -> Result<Exit, Failure> {
     let host = args.name.unwrap_or_else(inputs::host_name);
     let coordinator =
         inputs::coordinator_with_saved_token(&home, &args.lab, saved_token(&home, &host))?;
-    let inventory = Inventory::new(host, models, args.sim_speed);
+    let inventory = Inventory::new(host, models, args.sim_speed).with_model_files(&args.sim);
 
     let to_failure = |error: io::Error| match error.kind() {
         // Another agent already has this name.

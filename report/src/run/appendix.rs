@@ -88,8 +88,8 @@ fn sim_argument(drive: &Drive) -> Option<&str> {
 /// Returns the name of the file that a drive's simulator model came from. Returns `None` for a
 /// built-in model, and for a real drive.
 pub(crate) fn model_file(drive: &Drive) -> Option<&str> {
-    // The agent records a model from a file as `NAME.toml`, and a built-in one as `NAME`.
-    sim_argument(drive).filter(|argument| argument.ends_with(".toml"))
+    // The agent records a file as `NAME.toml` or `./NAME`, and a built-in model as `NAME`.
+    sim_argument(drive).filter(|argument| argument.ends_with(".toml") || argument.starts_with("./"))
 }
 
 /// Returns a sentence that names the model files of the run's drives, if it has any. The sentence
