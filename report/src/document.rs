@@ -46,6 +46,8 @@ pub(crate) struct Section {
     pub findings: Vec<Finding>,
     /// Whether Markdown and HTML move this table after the summary tables.
     pub is_detail: bool,
+    /// Whether HTML shows this table before the notes and the charts, because it judges the drives.
+    pub is_verdict: bool,
 }
 
 /// A conclusion in plain words.

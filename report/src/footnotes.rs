@@ -65,10 +65,13 @@ impl Footnotes {
             for note in &row.notes {
                 let doubt = Doubt::new(note, row, DoubtSource::Own);
                 let number = self.register(&doubt);
-                let location = match row.drive {
-                    Some(drive) => format!("{} on {}", doubt.step, drive.name),
-                    None => doubt.step,
-                };
+                let mut location = doubt.step;
+                if !row.is_current || row.id.attempt != 1 {
+                    location += &format!(" attempt={}", row.id.attempt);
+                }
+                if let Some(drive) = row.drive {
+                    location += &format!(" on {}", drive.name);
+                }
                 self.0[number - 1].locations.push(location);
                 numbers.push(number);
             }

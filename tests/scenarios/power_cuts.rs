@@ -220,7 +220,7 @@ fn retention_says_how_to_check_the_data_and_the_check_says_how_old_it_is() {
     let home = home!();
     home.enroll_file("disk", "4MiB");
     let text = unwrap_lines(&home.run("run retention --drive disk", 0).stdout);
-    assert_contains(&text, "run `ssdrig verify 1`. The run left the drive holding");
+    assert_contains(&text, "Only a later check, with `ssdrig verify 1`, shows");
     assert_lacks(&text, "ssdrig resume");
 
     let check = home.json("verify 1");

@@ -11,6 +11,7 @@ use ssdrig_tests::{
 };
 
 use crate::assertions::assert_contains;
+use crate::outputs::output_as;
 use crate::test_lab::{await_states, start_remote_agent};
 
 /// A step that writes 4 MiB in about four seconds. It is as long as the drive, so a block that a
@@ -56,6 +57,8 @@ fn a_killed_run_goes_on_where_it_stopped_and_leaves_no_block_out() {
     let codes = column(&resumed["notes"], "code");
     assert!(codes.contains(&"resumed") && codes.contains(&"earlier-attempt-checked"), "{codes:?}");
     assert_eq!(row(&report, "verify")["verify"]["intact_bytes"], 4 << 20);
+
+    assert_contains(&output_as(&home, "report 1", "html"), "w (interrupted)");
 
     // The store has one run, with the samples of both attempts.
     assert_eq!(column(&home.json("runs")["runs"], "verdict"), ["pass"]);

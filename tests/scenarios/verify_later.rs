@@ -244,6 +244,19 @@ fn a_lab_knows_of_a_hold_by_the_time_that_its_run_has_ended() {
 }
 
 #[test]
+fn a_failure_says_that_another_program_may_be_its_cause() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.run("run retention --drive disk", 0);
+    flip_bit(&home.path("disk.img"), 0);
+
+    let report = home.run("verify 1 --json", 1).json();
+
+    assert_contains(report["reasons"][0].as_str().unwrap(), "another program had written");
+    assert_contains(&home.json("drives").to_string(), "another program had written");
+}
+
+#[test]
 fn a_drive_that_is_named_twice_is_refused() {
     let home = home!();
     home.enroll_file("disk", "1MiB");

@@ -426,9 +426,14 @@ impl BayProgress {
         let mut failure = None;
         if status == StepStatus::Failed {
             let cause = &notes[0];
-            let reason = format!("drive {} failed ({})", self.drive.address(), cause.code);
+            let mut task_notes = self.tasks[step as usize].notes.iter();
+            let mut doubt = "";
+            if task_notes.any(|note| note.code == Note::WRITTEN_FROM_OUTSIDE) {
+                doubt = ", but another program had written to it, and may be the cause";
+            }
+            let reason = format!("drive {} failed ({}){doubt}", self.drive.address(), cause.code);
             self.halt = Some(Halt::new(Outcome::DriveFailed, reason));
-            failure = Some(format!("{}: {}", cause.code, cause.text.trim_end_matches('.')));
+            failure = Some(format!("{}: {}{doubt}", cause.code, cause.text.trim_end_matches('.')));
         }
 
         notes.extend(search_notes);

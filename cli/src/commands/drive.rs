@@ -123,7 +123,7 @@ pub async fn release(args: DriveNameArgs, output: Output) -> Result<Exit, Failur
 
     let text = match &released {
         Some(released) => format!("Released {name}. {}\n", describe_release(released)),
-        None => format!("{name} is not quarantined, and holds no run's data.\n"),
+        None => format!("{name} is not quarantined, and has no hold.\n"),
     };
     json["was_holding"] = json!(released.as_ref().is_some_and(|released| released.was_holding));
     json["was_quarantined"] = json!(released.map(|released| released.reason));
@@ -134,8 +134,8 @@ pub async fn release(args: DriveNameArgs, output: Output) -> Result<Exit, Failur
 fn describe_release(released: &Released) -> String {
     let reason = printable(&released.reason);
     if released.was_holding {
-        format!("Any run may now overwrite it, although {reason}.")
+        format!("Any run may now overwrite it. Until one does, {reason}.")
     } else {
-        format!("It was quarantined: {reason}.")
+        format!("It was quarantined: {reason}. Any run may now use it.")
     }
 }

@@ -241,6 +241,6 @@ pub(super) fn render_drive_state(host: &HostStatus, drive: &Drive) -> Markup {
         (badges::drive_state(host, drive))
         @if let Some(run) = host.leases.get(&drive.name) { " run " (run_link(run)) }
         @if let Some(person) = host.reservations.get(&drive.name) { " for " (Text(person)) }
-        @if let Some(outage) = &drive.outage { " " (prose(&outage.reason)) }
+        @if let Some(outage) = &drive.outage { " (" (prose(&outage.reason)) ")" }
     }
 }

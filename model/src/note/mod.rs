@@ -63,6 +63,7 @@ impl Note {
     const SHORTENED: &str = "shortened";
     const SUPERSEDED: &str = "superseded";
     pub const RESUMED: &str = "resumed";
+    pub const WRITTEN_FROM_OUTSIDE: &str = "written-from-outside";
     const TOO_FEW_BAYS: &str = "too-few-bays";
 
     fn caveat(code: &str, text: impl Into<String>) -> Self {

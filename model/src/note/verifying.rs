@@ -78,7 +78,7 @@ impl Note {
     /// For this many `bytes`, any of several writes was accepted.
     pub fn order_unknown(bytes: u64) -> Self {
         let text = format!(
-            "For {} of the data, any of several writes was accepted, so corruption is found there, \
+            "For {} of the reads, any of several writes was accepted, so corruption is found there, \
              but a lost write may not be. That happens where two streams wrote the same address, and \
              where a write covered only a part of 4 KiB on a simulated or a very large drive.",
             rough_size(bytes)
@@ -136,7 +136,7 @@ impl Note {
     /// Some program other than ssdrig has written to the drive, since the data that is being checked.
     pub fn written_from_outside() -> Self {
         Self::caveat(
-            "written-from-outside",
+            Self::WRITTEN_FROM_OUTSIDE,
             "Another program has written to the drive since ssdrig wrote its data. If any data is \
              wrong, that program may be the cause.",
         )

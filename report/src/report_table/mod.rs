@@ -102,7 +102,8 @@ pub(crate) fn section(report: &Report, results: &Results, footnotes: &mut Footno
     } else {
         format!("{} ({})", title(report), display::unit(report.metric))
     };
-    Section { title, table, remarks, findings, is_detail: false }
+    let is_verdict = matches!(report.kind, ReportKind::Batch | ReportKind::Endurance);
+    Section { title, table, remarks, findings, is_detail: false, is_verdict }
 }
 
 /// Returns the figures and the findings of `report`, for programs.
@@ -152,7 +153,12 @@ pub(crate) fn automatic_sections(results: &Results, footnotes: &mut Footnotes) -
     let mut sections = Vec::new();
     for report in automatic_reports(results, footnotes) {
         let ReportTable { table, remarks, findings, .. } = report.table;
-        sections.push(Section { remarks, findings, ..Section::new(report.title, table) });
+        sections.push(Section {
+            remarks,
+            findings,
+            is_verdict: report.title == power_loss::TITLE,
+            ..Section::new(report.title, table)
+        });
     }
     sections
 }

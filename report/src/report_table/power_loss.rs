@@ -26,7 +26,9 @@ use crate::table::{Column, Table, TableCell};
 pub(super) const TITLE: &str = "Power loss";
 
 const REMARK: &str = "Each size is the most that one check found. A drive may lose writes that \
-    were not flushed. The time to come back is the longest, from the end of the hook.";
+    were not flushed.";
+
+const TIME_REMARK: &str = "The time to come back is the longest, from the end of the hook.";
 
 /// What the cuts did to one drive or striped volume.
 pub(crate) struct PowerLoss<'a> {
@@ -73,10 +75,14 @@ pub(super) fn table(results: &Results, footnotes: &mut Footnotes) -> ReportTable
         figures("came back").with_drop_rank(1),
         figures("back after").with_drop_rank(3),
     ]);
-    let remarks = vec![REMARK.to_owned()];
+    let losses = of_each_bay(results);
+    let mut remarks = vec![REMARK.to_owned()];
+    if losses.iter().any(|loss| loss.back_after().is_some()) {
+        remarks.push(TIME_REMARK.to_owned());
+    }
     let mut report_table = ReportTable { table, remarks, ..ReportTable::default() };
 
-    for loss in of_each_bay(results) {
+    for loss in losses {
         let (outcome, sentence) = loss.verdict(results.run);
         let subject = loss.drive_label();
         let mut cells = vec![subject.clone().into(), TableCell::Badge(Badge::verdict(outcome))];

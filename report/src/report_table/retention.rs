@@ -34,9 +34,9 @@ pub(super) fn data_left(results: &Results, footnotes: &mut Footnotes) -> ReportT
             None => {
                 let name = if run.header.bays == 1 { drive.address() } else { "DRIVE".into() };
                 format!(
-                    "To check the data later, run `{command}`. The run left the drive holding that \
-                     data, which keeps other runs off it until it passes the check, or until \
-                     `ssdrig release {name}`."
+                    "Only a later check, with `{command}`, shows whether the drive keeps the data. \
+                     This run put a hold on the drive, to keep other runs off it until that check \
+                     or until `ssdrig release {name}`."
                 )
             }
         };

@@ -16,6 +16,7 @@ use ssdrig_model::measurement::{Latencies, Measurement, Tally};
 use ssdrig_model::note::Validity;
 use ssdrig_model::percentile::Percentile;
 use ssdrig_model::results::{Row, StreamTotal};
+use ssdrig_model::text::counted;
 use ssdrig_model::units::{rough_duration, rough_size};
 
 use super::charts::rate_sparkline;
@@ -375,7 +376,7 @@ fn describe_result(measurement: &Measurement) -> String {
         return match rounds.steady {
             Some(true) => format!("steady at round {}", rounds.count),
             Some(false) => "not steady".to_owned(),
-            None => format!("{} rounds", rounds.count),
+            None => counted(rounds.count as usize, "round"),
         };
     }
     String::new()

@@ -122,7 +122,7 @@ fn document(results: &Results, sections: Vec<Section>, footnotes: Footnotes) -> 
 fn status_badge(run: &Run) -> Badge {
     let status = RunStatus::new(run.state(), run.outcome());
     let has_run_steps = !run.step_results.is_empty();
-    if status == RunStatus::Refused && has_run_steps {
+    if status == RunStatus::Refused && has_run_steps && run.header.bays > 1 {
         return Badge { text: "refused on some drives", ..status.badge() };
     }
     status.badge()

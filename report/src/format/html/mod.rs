@@ -120,6 +120,8 @@ pub(super) fn render(document: &Document, charts: &[Chart]) -> String {
 /// of its own.
 pub fn article(document: &Document, charts: &[Chart]) -> Markup {
     let findings = document.findings();
+    let (verdicts, other_sections): (Vec<_>, Vec<_>) =
+        document.sections_in_page_order().into_iter().partition(|section| section.is_verdict);
     html! {
         h1 {
             (Text(&document.title))
@@ -133,13 +135,14 @@ pub fn article(document: &Document, charts: &[Chart]) -> Markup {
         }
 
         @if !findings.is_empty() { (render_findings(&findings)) }
+        @for section in verdicts { (render_section(section)) }
         @if !document.footnotes.is_empty() { (render_footnotes(&document.footnotes)) }
         @if !charts.is_empty() {
             h2 { "Charts" }
             @for chart in charts { (chart_figure(chart)) }
         }
 
-        @for section in document.sections_in_page_order() { (render_section(section)) }
+        @for section in other_sections { (render_section(section)) }
         @for block in &document.code_blocks {
             h2 { (Text(&block.title)) }
             pre { (printable_lines(&block.text)) }
