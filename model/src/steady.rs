@@ -139,8 +139,8 @@ impl SteadyStateTracker {
         round == progress.rounds_begun || (is_wanted && !progress.is_steady())
     }
 
-    /// Gives up the round that `step` is in, if it is in one, and the rounds after it. A first round
-    /// is never given up, so that its rows can say why there were no more.
+    /// Gives up the round that `step` is in, if it is in one, and the rounds after it. A first
+    /// round is never given up, so that its rows can say why there were no more.
     pub fn give_up_rounds_from(&mut self, step: u32) {
         for progress in &mut self.remaining {
             if progress.nested_steps.contains(&step) {
@@ -158,7 +158,7 @@ impl SteadyStateTracker {
         }
     }
 
-    /// Records that an attempt begins with `step`, and that earlier attempts did the steps before it.
+    /// Records that an attempt begins with `step`, and that earlier attempts did those before it.
     pub fn resume_at(&mut self, step: u32) {
         self.begin_step(step);
         if let Some(progress) = self.progress_containing(step) {

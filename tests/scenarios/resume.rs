@@ -364,7 +364,7 @@ fn a_crash_does_not_hide_wrong_data_that_a_check_had_read() {
     let report = home.json("report 2");
     assert_eq!(report["verdict"], "inconclusive");
     assert_contains(report["reasons"][0].as_str().unwrap(), "returned wrong data");
-    home.run("resume 2", 2);
+    home.run("resume 2", 2).assert_stderr_has("is inconclusive");
     home.run("verify 1", 1);
 }
 

@@ -124,6 +124,9 @@ impl Run {
         if parts.is_empty() {
             let why = match self.failure() {
                 Some(_) => "has failed, and going on would overwrite the evidence",
+                None if self.outcome() == Some(Outcome::Unproven) => {
+                    "is inconclusive for a reason that going on cannot mend; its report says why"
+                }
                 None => "was not interrupted, so there is nothing to go on with",
             };
             return Err(cannot(why));

@@ -28,8 +28,8 @@ pub(super) fn can_resume(plan: &Plan, step: &Step, task: &Task) -> bool {
         return false;
     }
 
-    // A report covers a `fill` or a `precondition` only if it names that step, which makes the step a
-    // measurement.
+    // A report covers a `fill` or a `precondition` only if it names that step, which makes the
+    // step a measurement.
     let is_reported = plan.reports.iter().any(|report| {
         !matches!(report.kind, ReportKind::Endurance | ReportKind::Batch)
             && report.steps.contains(&step.name)
