@@ -203,4 +203,14 @@ impl Halt {
     pub fn into_ending(self, at: SystemTime) -> Ending {
         Ending { at, outcome: self.outcome, reason: Some(self.reason) }
     }
+
+    /// Returns what this halt becomes if it ends a check of earlier data that has read wrong data.
+    /// That run must never pass. But only a whole check can rule out that another run wrote there.
+    pub fn after_wrong_data_in_check(&self) -> Self {
+        let reason = format!(
+            "a drive returned wrong data, and then {self}; run `ssdrig verify` on the run that \
+             wrote the data, to learn whether the drive is at fault"
+        );
+        Self::new(Outcome::Unproven, reason)
+    }
 }

@@ -161,6 +161,9 @@ impl LedgerUpdate {
 impl LedgerRecord {
     /// Applies an update from an attempt that was `started` at this time.
     pub fn apply(&mut self, update: LedgerUpdate, started: Option<SystemTime>) {
+        if matches!(update.occasion, Occasion::WrongData(_)) {
+            return;
+        }
         if let Some(head) = update.head {
             if head.nonce != self.head.nonce {
                 self.started = started;

@@ -365,7 +365,32 @@ fn a_crash_does_not_hide_wrong_data_that_a_check_had_read() {
     assert_eq!(report["verdict"], "inconclusive");
     assert_contains(report["reasons"][0].as_str().unwrap(), "returned wrong data");
     home.run("resume 2", 2).assert_stderr_has("is inconclusive");
+    let check = home.spawn("verify 1 --set verify.rate=200kB/s");
+    home.await_samples(3, "verify", 1);
+    check.signal(Signal::INT);
+    assert_contains(&check.assert_exit(3).stdout, "returned wrong data");
+    await_states(&home, &["local"]);
+
     home.run("verify 1", 1);
+}
+
+#[test]
+fn zeros_that_one_stream_wrote_before_a_crash_are_not_taken_for_the_trims_of_another() {
+    let home = home_with_plan(&[
+        "do = 'fill'",
+        "do = 'flush'",
+        "name = 's', stream = [\
+         { do = 'sequential-write', block_size = '512B', trim_first = true, rate = '30iops', duration = '5s' }, \
+         { do = 'sequential-write', data = 'zeros', block_size = '4KiB', rate = '500iops', duration = '5s' }]",
+        "do = 'verify'",
+    ]);
+    let run = home.spawn("run plan.toml --drive disk");
+    run.await_stderr("flush: done");
+    // The last save was at one second, so most of the zeros since then are not on record.
+    std::thread::sleep(Duration::from_millis(1700));
+    drop(run);
+
+    home.run("verify 1", 0);
 }
 
 #[test]

@@ -257,6 +257,7 @@ impl Ledger {
         found: FoundData,
     ) -> Option<Finding> {
         let first_index = self.layers[index].first_of_step;
+        let mut has_trims = false;
         for &broken in self.broken_layers.iter().filter(|broken| **broken >= first_index) {
             let layer = &self.layers[broken];
             if !layer.contains(offset, end) {
@@ -273,16 +274,17 @@ impl Ledger {
             if is_its_write {
                 return Some(Finding::Intact);
             }
+            has_trims |= layer.most_trimmed_bytes > 0;
+        }
 
-            let may_be_trimmed = match found {
-                FoundData::Zeros | FoundData::Repeated([0xff, ..]) => true,
-                FoundData::Garbage => self.setup.trim_may_leave_garbage,
-                _ => false,
-            };
-            if layer.most_trimmed_bytes > 0 && may_be_trimmed {
-                self.maybe_trimmed_bytes.fetch_add(*end - offset, Relaxed);
-                return Some(Finding::Unchecked);
-            }
+        let may_be_trimmed = match found {
+            FoundData::Zeros | FoundData::Repeated([0xff, ..]) => true,
+            FoundData::Garbage => self.setup.trim_may_leave_garbage,
+            _ => false,
+        };
+        if has_trims && may_be_trimmed {
+            self.maybe_trimmed_bytes.fetch_add(*end - offset, Relaxed);
+            return Some(Finding::Unchecked);
         }
         None
     }

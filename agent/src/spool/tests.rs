@@ -1,6 +1,7 @@
 //! Tests of reading a spool, and of recovering one after a crash or damage.
 
 use ssdrig_model::event::{Event, Halt, Outcome, RowId, StepStatus};
+use ssdrig_model::ledger::{LedgerUpdate, Occasion};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
@@ -171,4 +172,19 @@ fn an_interrupted_step_keeps_what_its_samples_measured() {
     assert_eq!(row.status, StepStatus::Interrupted);
     assert_eq!(run.outcome(), Some(Outcome::RigFailed));
     assert_eq!(row.measurement.unwrap().tallies.write.bytes, 100_000_000);
+}
+
+#[test]
+fn wrong_data_that_was_read_before_its_step_began_makes_the_run_inconclusive() {
+    let home = tempfile::tempdir().unwrap();
+    let (_, mut entries) = finished_run();
+    let first_step = entries.iter().position(|entry| matches!(entry.event, Event::StepStarted(_)));
+    entries.truncate(first_step.unwrap());
+    let update = LedgerUpdate::without_changes(0, Occasion::WrongData(0));
+    entries.push(Entry { part: 0, event: Event::LedgerUpdated(Box::new(update)) });
+    let path = write_spool(home.path(), &entries).path;
+
+    let run = replay(recovered_entries(&path));
+    assert_eq!(run.outcome(), Some(Outcome::Unproven));
+    assert!(run.reasons()[0].starts_with("a drive returned wrong data, and then the agent died"));
 }

@@ -158,6 +158,7 @@ impl RealBay {
                 return Ok(verification.unflushed_bytes == 0);
             }
             JobEnd::Stopped(halt) if verification.flawed_bytes() == 0 => return Err(halt.clone()),
+            JobEnd::Stopped(halt) => return Err(halt.after_wrong_data_in_check()),
             _ => {}
         }
 
@@ -193,12 +194,18 @@ impl RealBay {
         let Some(verification) = &result.measurement.verification else { return };
         let cause = if self.ledger.unknown_run_bytes() > 0 {
             WRITTEN_BY_UNKNOWN_RUN
+        } else if let JobEnd::Stopped(halt) = &result.end
+            && verification.flawed_bytes() > 0
+        {
+            result.end = JobEnd::Stopped(halt.after_wrong_data_in_check());
+            result.measurement.verification = None;
+            return;
         } else if result.end != JobEnd::Done || verification.intact_bytes > 0 {
             return;
         } else if self.is_on_other_drives {
             "the drive has another identity than the one that was written, and none of its data"
         } else if verification.flawed_bytes() == 0 {
-            "that run had made none of its writes safe"
+            "the drive has none of that run's last writes, which the run had not made safe"
         } else {
             return;
         };

@@ -321,20 +321,19 @@ impl Observer for WorkerThread<'_> {
     /// So the failure is made durable at once, in case of a crash.
     fn found_wrong_data(&mut self, _lane: usize) {
         let BayWorkers { bay, ledger, part, .. } = self.shared;
-        if bay.progress.is_in_unlisted_task()
-            || std::mem::replace(&mut self.output().has_recorded_wrong_data, true)
-        {
+        if std::mem::replace(&mut self.output().has_recorded_wrong_data, true) {
             return;
         }
-        let checks_earlier_run = part.header.verified_run.is_some();
-        if ledger.is_published() || checks_earlier_run {
+        let checks_earlier_data =
+            part.header.verified_run.is_some() || bay.progress.is_in_unlisted_task();
+        if ledger.is_published() || checks_earlier_data {
             let occasion = Occasion::WrongData(self.id.step);
             let update = LedgerUpdate::without_changes(bay.progress.bay_number, occasion);
             (part.emit)(Event::LedgerUpdated(Box::new(update)));
         }
-        // Only the step's end tells which members of a volume are at fault, and whether a later run
-        // has overwritten the data of an earlier one.
-        if !checks_earlier_run && let [drive] = bay.drives.all() {
+        // Only the step's end tells which members of a volume are at fault, and whether another run
+        // has overwritten the earlier data.
+        if !checks_earlier_data && let [drive] = bay.drives.all() {
             let reason = format!("it returned wrong data in run {}", part.header.id);
             // The step's end quarantines the drive again, and reports any failure to do so.
             let _ = drive.control.set_quarantine(Some(Quarantine::new(reason, false)));

@@ -112,8 +112,9 @@ struct UnfinishedWork {
     /// The bays whose ledgers lack their last update, each with its part. A *bay* is a drive's
     /// position in the run, and its *ledger* says what the drive should hold.
     open_ledgers: BTreeMap<u32, u32>,
-    /// The bay and the number of each step that has read wrong data.
-    steps_with_wrong_data: BTreeSet<(u32, u32)>,
+    /// The bay and the number of each step that has read wrong data and has no result, with its
+    /// part. The check of an earlier attempt's data has the number of a step that has yet to begin.
+    steps_with_wrong_data: BTreeMap<(u32, u32), u32>,
 }
 
 impl UnfinishedWork {
@@ -129,22 +130,26 @@ impl UnfinishedWork {
             }
             Event::StepEnded(row_id, _) => {
                 self.unfinished_steps.remove(row_id);
+                self.steps_with_wrong_data.remove(&(row_id.bay, row_id.step));
             }
             Event::Ended(_) => {
                 self.ended_parts.insert(entry.part);
+                self.steps_with_wrong_data.retain(|_, part| *part != entry.part);
             }
             Event::Retried(_) | Event::Resumed(_) => {
                 self.ended_parts.remove(&entry.part);
             }
-            Event::LedgerUpdated(update) if matches!(update.occasion, Occasion::End(_)) => {
-                self.open_ledgers.remove(&update.bay);
-            }
-            Event::LedgerUpdated(update) => {
-                self.open_ledgers.insert(update.bay, entry.part);
-                if let Occasion::WrongData(step) = update.occasion {
-                    self.steps_with_wrong_data.insert((update.bay, step));
+            Event::LedgerUpdated(update) => match update.occasion {
+                Occasion::End(_) => {
+                    self.open_ledgers.remove(&update.bay);
                 }
-            }
+                Occasion::WrongData(step) => {
+                    self.steps_with_wrong_data.insert((update.bay, step), entry.part);
+                }
+                Occasion::Progress | Occasion::BeforeChange => {
+                    self.open_ledgers.insert(update.bay, entry.part);
+                }
+            },
             _ => {}
         }
     }
@@ -171,6 +176,9 @@ impl UnfinishedWork {
 
         let bays = header.bays_of(part);
         let mut ending = halt.clone();
+        if self.steps_with_wrong_data.values().any(|other| *other == part) {
+            ending = halt.after_wrong_data_in_check();
+        }
         let mut entries = Vec::new();
         for (row_id, measurement) in &self.unfinished_steps {
             if bays.contains(&row_id.bay) {
@@ -179,15 +187,11 @@ impl UnfinishedWork {
                     notes: vec![Note::not_completed(&halt.reason)],
                     measurement: measurement.clone(),
                 };
-                if self.steps_with_wrong_data.contains(&(row_id.bay, row_id.step)) {
+                if self.steps_with_wrong_data.contains_key(&(row_id.bay, row_id.step)) {
                     result.notes.insert(0, Note::wrong_data_before_crash());
-                    let reason = format!("a drive returned wrong data, and then {halt}");
-                    if let Some(verified) = &header.verified_run {
-                        // Only a whole check can rule out that a later run wrote that data.
-                        let advice = format!("run `ssdrig verify {}` again", verified.id);
-                        ending = Halt::new(Outcome::Unproven, format!("{reason}; {advice}"));
-                    } else {
+                    if header.verified_run.is_none() {
                         result.status = StepStatus::Failed;
+                        let reason = format!("a drive returned wrong data, and then {halt}");
                         ending = Halt::new(Outcome::DriveFailed, reason);
                     }
                 }
