@@ -11,7 +11,7 @@ use ssdrig_model::drive::{Drive, HostSetup, Medium};
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::metric::{Metric, MetricKind};
-use ssdrig_model::results::Series;
+use ssdrig_model::results::{Row, Series};
 use ssdrig_model::run::RunState;
 use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_duration;
@@ -316,4 +316,13 @@ pub fn local_time(time: SystemTime) -> String {
 /// Formats `time` like `25 Dec`, in this machine's time zone.
 pub fn local_date(time: SystemTime) -> String {
     timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%-d %b").to_string()
+}
+
+/// Returns what follows a step's label to tell its attempts apart. That is nothing for a row of a
+/// first attempt that no other has superseded.
+pub(crate) fn attempt_suffix(row: &Row) -> String {
+    if row.is_current && row.id.attempt == 1 {
+        return String::new();
+    }
+    format!(" attempt={}", row.id.attempt)
 }

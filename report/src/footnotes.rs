@@ -11,6 +11,7 @@ use ssdrig_model::doubt::{Doubt, DoubtSource, Doubts};
 use ssdrig_model::results::Row;
 use ssdrig_model::text::counted;
 
+use crate::display;
 use crate::document::Footnote;
 
 /// One note code gets at most this many footnotes with their own text. Any further texts with that
@@ -65,10 +66,7 @@ impl Footnotes {
             for note in &row.notes {
                 let doubt = Doubt::new(note, row, DoubtSource::Own);
                 let number = self.register(&doubt);
-                let mut location = doubt.step;
-                if !row.is_current || row.id.attempt != 1 {
-                    location += &format!(" attempt={}", row.id.attempt);
-                }
+                let mut location = doubt.step + &display::attempt_suffix(row);
                 if let Some(drive) = row.drive {
                     location += &format!(" on {}", drive.name);
                 }

@@ -137,8 +137,7 @@ fn inherit_doubts(progress: &mut BayProgress, start: &AttemptStart) {
         progress.give_up_power_cuts(start.first_step, "an earlier attempt missed a cut");
     }
     if start.bays_with_paused_steps.contains(&progress.bay_number) {
-        let address = progress.drive.address();
-        progress.make_inconclusive(&format!("the host was paused during a step on {address}"));
+        progress.make_inconclusive(&progress.pause_reason());
     }
 }
 

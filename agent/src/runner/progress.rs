@@ -154,6 +154,11 @@ impl BayProgress {
         self.invalidated.get_or_insert_with(|| Halt::new(Outcome::Unproven, reason));
     }
 
+    /// Returns why the run cannot pass, if a pause of the host has spoiled a step.
+    pub fn pause_reason(&self) -> String {
+        format!("the host was paused during a step on {}", self.drive.address())
+    }
+
     /// Keeps the run from passing, because a cut was missed. `cause` is worded for
     /// [`Note::no_power_cut`].
     ///
@@ -443,9 +448,7 @@ impl BayProgress {
             let invalidates = measurement.is_invalidated_by_pause();
             notes.push(Note::host_paused(pause, invalidates));
             if invalidates {
-                let address = self.drive.address();
-                let reason = format!("the host was paused during a step on {address}");
-                self.invalidated = Some(Halt::new(Outcome::RigFailed, reason));
+                self.invalidated = Some(Halt::new(Outcome::RigFailed, self.pause_reason()));
             }
         }
 

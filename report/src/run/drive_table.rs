@@ -249,9 +249,7 @@ fn add_row_lines(tables: &mut DriveTables, row: &Row, notes: String) {
         notes,
         ..Default::default()
     };
-    if !row.is_current || row.id.attempt != 1 {
-        step.label += &format!(" attempt={}", row.id.attempt);
-    }
+    step.label += &display::attempt_suffix(row);
     if row.status != StepStatus::Done {
         step.status = row.status.name().to_owned();
     }
