@@ -308,5 +308,6 @@ fn describe_simulated_drive(host: &str, model: &Model, place: &ModelBay) -> Driv
         cache: WriteCacheSupport::Unknown,
         outage: None,
         setup: None,
+        look: None,
     }
 }

@@ -5,6 +5,7 @@
 //! prints with [`output`].
 
 mod args;
+mod chart_files;
 mod client;
 mod commands;
 mod exit;

@@ -37,6 +37,7 @@ pub fn drive(name: &str) -> Drive {
         cache: WriteCacheSupport::Switchable,
         outage: None,
         setup: None,
+        look: None,
     }
 }
 

@@ -20,6 +20,10 @@ pub struct GateResult {
     /// If the metric is a latency and the step sent flushes, the same metric for the flushes. The
     /// gate does not check this figure.
     pub flush_value: Option<Figure>,
+    /// The lowest figure that passes, whether the gate states it or a baseline gives it.
+    pub minimum: Option<Figure>,
+    /// The highest figure that passes.
+    pub maximum: Option<Figure>,
     /// The warnings on the figure and on the baseline's figure, each with the step that it came
     /// from.
     pub doubts: Doubts,

@@ -14,12 +14,15 @@ use ssdrig_model::metric::{Metric, MetricKind};
 use ssdrig_model::results::{Row, Series};
 use ssdrig_model::run::RunState;
 use ssdrig_model::text::printable;
-use ssdrig_model::units::rough_duration;
+use ssdrig_model::units::{rough_duration, rough_size};
 
 use crate::status::RunStatus;
 
 /// What is shown in place of a figure that is missing or invalid.
 pub(crate) const NOT_AVAILABLE: &str = "n/a";
+
+/// What ends the [`unit`] of every latency.
+pub(crate) const LATENCY_UNIT_SUFFIX: &str = ", µs";
 
 /// The sentence that goes with every chart or comparison of a simulated drive's percentiles.
 pub(crate) const SIMULATED_TAIL_WARNING: &str = "The simulator makes no claim about tail latency.";
@@ -29,18 +32,43 @@ pub(crate) const INTERVAL_EXPLANATION: &str = "A figure such as `412 ± 6` is th
     repeats (or, for a latency, the figure of all their I/Os) with its 95% confidence interval \
     (Student's t).";
 
-/// Returns the label by which a report names a drive: its address, with its [`mark_origin`]. A
-/// queued run may not have its drive yet.
+/// Returns the label by which a report's tables name a drive: its [`drive_name`], followed by
+/// whether it is simulated or imported. A queued run may not have its drive yet.
 pub fn drive_label(drive: Option<&Drive>) -> String {
-    mark_origin(&drive_address(drive), drive)
+    mark_origin(&drive_name(drive), drive)
 }
 
-/// Returns a drive's address alone. A chart's title uses this, because the chart has a label of
-/// its own for simulated and imported results.
-pub(crate) fn drive_address(drive: Option<&Drive>) -> String {
+/// Returns the name that a drive has been given for this report, or else its address. A chart uses
+/// this alone, because it says elsewhere that a drive is simulated or imported.
+pub(crate) fn drive_name(drive: Option<&Drive>) -> String {
     match drive {
+        Some(Drive { look: Some(look), .. }) => look.name.clone(),
         Some(drive) => drive.address(),
         None => "(no drive yet)".to_owned(),
+    }
+}
+
+/// Describes a drive by its model, its capacity and its firmware.
+pub(crate) fn drive_description(drive: &Drive) -> String {
+    if drive.is_imported() {
+        return "imported from fio, which records no model".to_owned();
+    }
+    let mut parts = vec![drive.model.clone(), rough_size(drive.capacity_bytes)];
+    parts.extend(drive.firmware.as_ref().map(|firmware| format!("firmware {firmware}")));
+    if drive.is_simulated() {
+        parts.push("simulated".to_owned());
+    }
+    parts.retain(|part| !part.is_empty());
+    parts.join(" · ")
+}
+
+/// Returns the [`drive_description`] that goes beside a drive's name. It does not repeat a model
+/// that the name already has.
+pub(crate) fn drive_detail(drive: &Drive) -> String {
+    let description = drive_description(drive);
+    match description.strip_prefix(&format!("{} · ", drive.model)) {
+        Some(rest) if drive_name(Some(drive)).starts_with(&drive.model) => rest.to_owned(),
+        _ => description,
     }
 }
 
@@ -138,13 +166,36 @@ pub fn count(value: f64) -> String {
     digits
 }
 
+/// Formats a figure for a chart, with at least three significant digits and no needless decimals.
+pub(crate) fn significant(value: f64) -> String {
+    if value >= 99.95 { count(value.round()) } else { figure(value) }
+}
+
+/// Formats an estimate for a chart, or gives "n/a" if there is none.
+pub(crate) fn chart_figure(metric: Metric, estimate: Option<Estimate>) -> String {
+    match estimate {
+        Some(estimate) if estimate.margin().is_none() => significant(estimate.mean),
+        _ => self::estimate(metric, estimate),
+    }
+}
+
+/// Returns `text` with a capital at its start, unless it starts with a symbol such as `µs` or `p99`.
+pub(crate) fn sentence_case(text: &str) -> String {
+    let first_word = text.split([' ', ',', ':']).next().unwrap_or_default();
+    let mut text = text.to_owned();
+    if !first_word.is_empty() && first_word.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        text[..1].make_ascii_uppercase();
+    }
+    text
+}
+
 /// Formats a share as a whole percentage, so 0.25 gives `25%`.
 pub(crate) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
 /// Formats a value of `metric` without its unit.
-pub(crate) fn metric_value(metric: Metric, value: f64) -> String {
+pub fn metric_value(metric: Metric, value: f64) -> String {
     match metric.kind {
         MetricKind::Iops | MetricKind::BusyIops => count(value),
         _ => figure(value),
@@ -174,7 +225,7 @@ pub(crate) fn quantity(metric: Metric, value: f64) -> String {
 }
 
 /// Returns the unit of `metric`, for the title of a table or an axis.
-pub(crate) fn unit(metric: Metric) -> String {
+pub fn unit(metric: Metric) -> String {
     let unit = match metric.kind {
         MetricKind::MbPerS => "MB/s",
         MetricKind::Iops => "IOPS",
@@ -186,7 +237,7 @@ pub(crate) fn unit(metric: Metric) -> String {
         MetricKind::JoulesPerGb => "joules per GB",
         MetricKind::WriteAmplification => return "write amplification".to_owned(),
         // Every other metric is a latency.
-        _ => return format!("{}, µs", latency_name(metric)),
+        _ => return latency_name(metric) + LATENCY_UNIT_SUFFIX,
     };
     metric.with_direction_before(unit)
 }
@@ -244,8 +295,8 @@ pub(crate) fn with_flush(figure: String, flush_figure: Option<String>) -> String
 }
 
 /// Returns a sentence that names a figure's `doubts`, if it has any. A doubt is a note (a warning
-/// on a figure) together with the step that it came from. Charts and JUnit use this sentence,
-/// because they have no footnotes.
+/// on a figure) together with the step that it came from. JUnit uses this sentence, because it
+/// has no footnotes.
 pub(crate) fn notes_sentence(doubts: &Doubts) -> Option<String> {
     if doubts.is_empty() {
         return None;
@@ -311,6 +362,11 @@ pub fn timestamp(time: SystemTime) -> Timestamp {
 /// Formats `time` like `2026-12-25 09:30 UTC`, in this machine's time zone.
 pub fn local_time(time: SystemTime) -> String {
     timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M %Z").to_string()
+}
+
+/// Formats `time` like `2026-12-25`, in this machine's time zone.
+pub fn local_day(time: SystemTime) -> String {
+    timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d").to_string()
 }
 
 /// Formats `time` like `25 Dec`, in this machine's time zone.

@@ -1,7 +1,8 @@
 //! What a report says to people, before it has a format. All of its text is raw, and each format
 //! escapes it.
 
-use crate::status::Badge;
+use crate::chart::Pen;
+use crate::status::{Badge, Tone};
 use crate::table::Table;
 
 /// The tables and sentences of one report, for a terminal, Markdown or HTML.
@@ -15,6 +16,10 @@ pub struct Document {
     /// The paragraphs directly below the title.
     pub(crate) introduction: Vec<String>,
     pub(crate) warnings: Vec<Warning>,
+    /// The gates that failed, which HTML shows first. The other formats have only their table.
+    pub(crate) failed_gates: Vec<FailedGate>,
+    /// The index of the warning that says no more than that there are `failed_gates`.
+    pub(crate) failed_gates_warning: Option<usize>,
     /// Whether a terminal shows all of the above again at the end of a long report, by when it has
     /// scrolled out of sight.
     pub(crate) repeats_heading: bool,
@@ -32,7 +37,35 @@ pub struct Document {
 pub(crate) struct Warning {
     /// The word that introduces the sentence, such as "Warning" or "Damaged".
     pub label: &'static str,
+    pub tone: Tone,
     pub text: String,
+}
+
+/// A gate (a pass-or-fail limit) that a drive failed.
+#[derive(Debug)]
+pub(crate) struct FailedGate {
+    pub drive: String,
+    pub step: String,
+    pub figure: String,
+    pub unit: String,
+    /// Which figures would pass, such as "at least 250.0".
+    pub limit: String,
+    pub reason: String,
+    /// The marks of the figure's footnotes.
+    pub notes: String,
+}
+
+/// One of the figures that open a page in large type.
+#[derive(Debug)]
+pub struct KeyFigure {
+    pub(crate) label: String,
+    pub(crate) value: String,
+    pub(crate) unit: String,
+    /// The drive that the figure is from, with its colour, if the report has several.
+    pub(crate) leader: Option<(String, Pen)>,
+    pub(crate) details: Vec<String>,
+    /// The codes of the notes (the warnings) on the figure.
+    pub(crate) note_codes: Vec<String>,
 }
 
 /// A titled table, with the sentences that belong to it. If the table has no rows, only the
@@ -48,6 +81,9 @@ pub(crate) struct Section {
     pub is_detail: bool,
     /// Whether HTML shows this table before the notes and the charts, because it judges the drives.
     pub is_verdict: bool,
+    /// What a page's badge says in place of "passed", if the findings are bad news that fails no
+    /// gate.
+    pub concern: Option<&'static str>,
 }
 
 /// A conclusion in plain words.
@@ -77,6 +113,24 @@ pub(crate) struct CodeBlock {
 }
 
 impl Document {
+    /// Returns the badge for the top of a page, which is never green above bad news.
+    pub(crate) fn page_status(&self) -> Option<Badge> {
+        let status = self.status?;
+        match self.sections.iter().find_map(|section| section.concern) {
+            Some(text) if status.tone == Tone::Good => Some(Badge { text, tone: Tone::Unsure }),
+            _ => Some(status),
+        }
+    }
+
+    /// Returns the warnings that a page shows below its failed gates.
+    pub(crate) fn page_warnings(&self) -> Vec<&Warning> {
+        let mut warnings = Vec::from_iter(&self.warnings);
+        if let Some(index) = self.failed_gates_warning {
+            warnings.remove(index);
+        }
+        warnings
+    }
+
     pub(crate) fn findings(&self) -> Vec<&Finding> {
         self.sections.iter().flat_map(|section| &section.findings).collect()
     }
@@ -128,6 +182,18 @@ pub(crate) fn split_at_backticks(sentence: &str) -> Vec<Fragment<'_>> {
         }
     }
     fragments
+}
+
+/// Returns a sentence with quotation marks in place of the backticks round its names.
+pub(crate) fn without_backticks(sentence: &str) -> String {
+    let mut text = String::new();
+    for fragment in split_at_backticks(sentence) {
+        match fragment {
+            Fragment::Text(piece) => text += piece,
+            Fragment::Code(name) => text += &format!("“{name}”"),
+        }
+    }
+    text
 }
 
 fn is_ordinary_in_a_name(character: char) -> bool {

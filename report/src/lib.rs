@@ -15,17 +15,19 @@ mod footnotes;
 mod format;
 pub mod health;
 pub mod json;
+pub mod lineup;
 pub mod lists;
 pub mod preview;
 mod report_table;
+mod rollups;
 pub mod run;
 pub mod schema;
 pub mod status;
-mod step;
+pub mod step;
 mod table;
 #[cfg(test)]
 mod tests;
 pub mod trace;
 
-pub use format::{Format, Reportable, html};
+pub use format::{Format, Reportable, html, svg};
 pub use table::Column;

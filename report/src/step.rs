@@ -6,6 +6,8 @@ use ssdrig_model::plan::{Coordinate, Point, StepKind, StepOutline, StepPosition}
 use ssdrig_model::text::counted;
 use ssdrig_model::units::Share;
 
+use crate::display::sentence_case;
+
 /// A step as a key of a map. Two keys are equal if their steps have the same name, stream and
 /// matrix point (combination of swept settings), even in different rounds, repeats or runs.
 #[derive(Debug, Clone, Copy)]
@@ -77,11 +79,115 @@ pub(crate) fn describe_round_and_repeat(position: &StepPosition) -> String {
 
 /// Describes a step's kind and its matrix point, without its name.
 fn describe_workload(step: &StepOutline) -> String {
-    let settings = step.point.without("do");
-    let Some(workload) = workload_in_words(step) else {
-        return with_settings(step.kind_name.clone(), &settings);
-    };
-    with_block_size(workload, &settings)
+    with_block_size(kind_in_words(step), &step.point.without("do"))
+}
+
+/// Returns the settings that tell `step` from other tests: its swept values, and those of its load.
+pub(crate) fn settings(step: &StepOutline) -> Point {
+    let mut settings = step.point.without("do");
+    let load = step.workload.as_ref().map(|workload| workload.point()).unwrap_or_default();
+    for coordinate in load.0 {
+        if !settings.has(&coordinate.key) {
+            settings.0.push(coordinate);
+        }
+    }
+    settings
+        .0
+        .retain(|it| it.key != "workers" || it.number != Some(1) || step.point.has("workers"));
+    settings
+}
+
+/// Says what load all of `steps` have in common, such as "4 KiB random read, QD 32".
+pub(crate) fn workload_title(steps: &[&StepOutline]) -> String {
+    let mut common = settings(steps[0]);
+    for step in &steps[1..] {
+        let own = settings(step);
+        common.0.retain(|coordinate| own.0.contains(coordinate));
+    }
+    let is_one_kind = steps.iter().all(|step| step.kind_name == steps[0].kind_name);
+    with_block_size(if is_one_kind { kind_in_words(steps[0]) } else { "I/O" }, &common)
+}
+
+/// Returns the title of a chart of `steps`, which are the points of one step of a plan. It is their
+/// [`workload_title`], with the step's name if that says anything more.
+pub fn title(steps: &[&StepOutline]) -> String {
+    let step = steps[0];
+    let mut title = sentence_case(&workload_title(steps));
+    let mut names = Vec::from_iter(own_name(step).map(str::to_owned));
+    if steps.iter().all(|other| other.position.stream == step.position.stream) {
+        names.extend(step.position.stream.as_ref().map(|stream| format!("stream {stream}")));
+    }
+    if !names.is_empty() {
+        title += &format!(" ({})", names.join(", "));
+    }
+    title
+}
+
+/// Returns the shortest label for `step`, and also its workload if the label is only a name.
+pub(crate) fn name_and_workload(step: &StepOutline) -> (String, Option<String>) {
+    let workload = sentence_case(&workload_title(&[step]));
+    match (own_name(step), &step.position.stream) {
+        (_, Some(stream)) => (format!("{}, stream {stream}", step.name), Some(workload)),
+        (Some(name), None) if step.point.is_empty() => (name.to_owned(), Some(workload)),
+        _ => (title(&[step]), None),
+    }
+}
+
+/// Returns the name that a plan gave to `step`, unless it only repeats the step's kind.
+fn own_name(step: &StepOutline) -> Option<&str> {
+    if step.kind_name.contains(&step.name) { None } else { Some(&step.name) }
+}
+
+/// Returns the phrases that all of `steps` have in their summaries, and that their title lacks, such
+/// as "over 8 GB" and "for 3 min".
+pub fn details(steps: &[&StepOutline]) -> Vec<String> {
+    let mut common = summary_phrases(steps[0]);
+    for step in &steps[1..] {
+        let own = summary_phrases(step);
+        common.retain(|phrase| own.contains(phrase));
+    }
+    common
+}
+
+/// An outline keeps a step's other settings only as its summary, whose wording never changes.
+fn summary_phrases(step: &StepOutline) -> Vec<String> {
+    let is_imported = step.summary.contains('=');
+    let rest = step.summary.strip_prefix(&step.kind_name).filter(|_| !is_imported);
+    let title = workload_title(&[step]);
+
+    let mut phrases = Vec::new();
+    for phrase in rest.unwrap_or_default().split(", ").map(str::trim) {
+        let is_in_title = title.contains(phrase.trim_start_matches("with "))
+            || (step.workload.is_some() && phrase.contains(" at depth "))
+            || (step.workload.is_some() && phrase.starts_with("flushing every "))
+            || (step.point.has("data") && phrase.ends_with(" data"))
+            || (step.point.has("span") && phrase.starts_with("over "));
+        if !is_in_title {
+            let words: Vec<String> = phrase.split(' ').map(quantity_in_words).collect();
+            phrases.push(words.join(" ").replace("at depth", "blocks at QD"));
+        }
+    }
+    phrases
+}
+
+/// Writes a quantity of a plan, such as `8GB` or `2x`, as a sentence would. Any other word is
+/// returned as it is.
+fn quantity_in_words(word: &str) -> String {
+    const UNITS: [&str; 14] =
+        ["B", "kB", "MB", "GB", "TB", "KiB", "MiB", "GiB", "TiB", "ms", "s", "min", "h", "d"];
+
+    let unit = word.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
+    let number = &word[..word.len() - unit.len()];
+    match unit {
+        "x" if !number.is_empty() => format!("{number}× its span"),
+        _ if !number.is_empty() && UNITS.contains(&unit) => format!("{number} {unit}"),
+        _ => word.to_owned(),
+    }
+}
+
+/// Returns a swept value as an axis shows it, such as "4 KiB".
+pub(crate) fn value_in_words(coordinate: &Coordinate) -> String {
+    quantity_in_words(&coordinate.text)
 }
 
 /// Returns `workload` with its `settings` in words, as in "128 KiB sequential write, QD 1".
@@ -97,19 +203,19 @@ pub(crate) fn with_block_size(workload: &str, settings: &Point) -> String {
     with_settings(workload.to_owned(), settings)
 }
 
-/// Returns the words for the kind of a workload, or `None` for any other step.
-fn workload_in_words(step: &StepOutline) -> Option<&'static str> {
-    let (_, kind) = StepKind::NAMES.into_iter().find(|(name, _)| *name == step.kind_name)?;
-    match kind {
-        StepKind::SequentialRead => Some("sequential read"),
-        StepKind::SequentialWrite => Some("sequential write"),
-        StepKind::SequentialMixed => Some("sequential read/write"),
-        StepKind::SequentialTrim => Some("sequential TRIM"),
-        StepKind::RandomTrim => Some("random TRIM"),
-        StepKind::RandomRead => Some("random read"),
-        StepKind::RandomWrite => Some("random write"),
-        StepKind::RandomMixed => Some("random read/write"),
-        _ => None,
+/// Returns the words for the kind of a step, such as "random read".
+pub(crate) fn kind_in_words(step: &StepOutline) -> &str {
+    match step.kind() {
+        Some(StepKind::SequentialRead) => "sequential read",
+        Some(StepKind::SequentialWrite) => "sequential write",
+        Some(StepKind::SequentialMixed) => "sequential read/write",
+        Some(StepKind::SequentialTrim) => "sequential TRIM",
+        Some(StepKind::RandomTrim) => "random TRIM",
+        Some(StepKind::RandomRead) => "random read",
+        Some(StepKind::RandomWrite) => "random write",
+        Some(StepKind::RandomMixed) => "random read/write",
+        Some(StepKind::Replay) => "trace replay",
+        _ => &step.kind_name,
     }
 }
 
@@ -138,6 +244,7 @@ fn describe_setting(coordinate: &Coordinate) -> String {
         ("queue_depth", _) => format!("QD {value}"),
         ("data", _) => describe_data(value),
         ("reads" | "span" | "pattern", _) => format!("{value} {}", coordinate.key),
+        ("sync", _) if value == "true" => "sync writes".to_owned(),
         ("do", _) => value.clone(),
         (key, _) => format!("{} {value}", key_in_words(key)),
     }

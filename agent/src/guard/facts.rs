@@ -167,6 +167,7 @@ impl DriveFacts {
             machine: Some(crate::hardware::machine_description().to_owned()),
             outage: None,
             setup: None,
+            look: None,
         }
     }
 }

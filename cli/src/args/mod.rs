@@ -22,7 +22,7 @@ pub use self::lab::*;
 pub use self::options::*;
 pub use self::runs::*;
 pub use self::trace::*;
-pub use self::values::{DriveAddress, RunName, SideSelector};
+pub use self::values::{DriveAddress, RunName};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SSDRIG_BUILT_FROM"), ")");
 

@@ -8,6 +8,7 @@ use ssdrig_model::annotations::parse_tag;
 use ssdrig_model::metric::{Direction, MetricKind};
 use ssdrig_model::run::RunFilter;
 use ssdrig_model::units::{parse_age, parse_duration};
+use ssdrig_report::lineup::{DriveSelector, Wishes};
 
 use super::options::{AnnotationArgs, DestinationArgs, LabArgs, LocalDrivesArgs, PlanArgs};
 use super::values::{RunName, SideSelector, direction_parser, metric_parser, parse_side};
@@ -118,6 +119,8 @@ pub struct ReportArgs {
     /// line for each bucket.
     #[arg(long)]
     pub histograms: bool,
+    #[command(flatten)]
+    pub charts: ChartArgs,
 }
 
 #[derive(Debug, Args)]
@@ -126,9 +129,10 @@ pub struct CompareArgs {
     /// drives. RUN:DRIVE selects one of them. Each drive is compared with the first drive.
     #[arg(required = true, value_name = "RUN[:DRIVE]", value_parser = parse_side)]
     pub sides: Vec<SideSelector>,
-    /// Compare the drives by this metric. For several, repeat the option or use commas.
+    /// Compare the drives by this metric. For several, repeat the option or use commas
+    /// [default: mb_per_s in tables, and whatever suits each test in charts]
     #[arg(long = "metric", value_name = "METRIC", value_delimiter = ',')]
-    #[arg(default_value = "mb_per_s", value_parser = metric_parser())]
+    #[arg(value_parser = metric_parser())]
     pub metrics: Vec<MetricKind>,
     /// Count only the I/Os in this direction [default: reads and writes together]
     #[arg(long, value_parser = direction_parser())]
@@ -143,7 +147,35 @@ pub struct CompareArgs {
     #[command(flatten)]
     pub destination: DestinationArgs,
     #[command(flatten)]
+    pub charts: ChartArgs,
+    #[command(flatten)]
     pub lab: LabArgs,
+}
+
+/// The arguments about a report's charts, and how it shows its drives.
+#[derive(Debug, Args)]
+pub struct ChartArgs {
+    /// Also write each chart to this folder, as an SVG file that stands alone.
+    #[arg(long = "charts", value_name = "FOLDER")]
+    pub folder: Option<PathBuf>,
+    /// Call a drive by this name. DRIVE is its name, HOST/DRIVE, RUN:DRIVE, or the number of a run
+    /// of one drive.
+    #[arg(long = "name", value_name = "DRIVE=NAME", value_parser = parse_drive_name)]
+    names: Vec<(DriveSelector, String)>,
+    /// Make this drive stand out in the charts, and measure overall performance against it.
+    #[arg(long = "highlight", value_name = "DRIVE")]
+    highlighted: Vec<DriveSelector>,
+}
+
+impl ChartArgs {
+    pub fn wishes(&self) -> Wishes {
+        Wishes { names: self.names.clone(), highlighted: self.highlighted.clone() }
+    }
+}
+
+fn parse_drive_name(text: &str) -> Result<(DriveSelector, String), &'static str> {
+    let (drive, name) = text.split_once('=').ok_or("write it like bay1='Samsung 980 PRO'")?;
+    Ok((drive.into(), name.to_owned()))
 }
 
 #[derive(Debug, Args)]

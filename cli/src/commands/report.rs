@@ -1,17 +1,19 @@
-//! `report` and `compare` print the results of runs. A *side* of a comparison is one drive in one
-//! run.
+//! `report` and `compare` print the results of runs, and write their charts. A *side* of a comparison
+//! is one drive in one run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ssdrig_model::ids::RunId;
 use ssdrig_model::metric::Metric;
 use ssdrig_model::results::Results;
-use ssdrig_model::text::{Complaint, printable};
+use ssdrig_model::text::printable;
 use ssdrig_report::Format;
-use ssdrig_report::compare::{ComparisonReport, ComparisonSide, Regressions, match_by_workload};
+use ssdrig_report::compare::{Regressions, with_comparison};
+use ssdrig_report::lineup::{DriveSelector, Scope, Wishes, assign_looks};
 use tokio::task::block_in_place;
 
-use crate::args::{CompareArgs, ReportArgs, SideSelector};
+use crate::args::{ChartArgs, CompareArgs, ReportArgs};
+use crate::chart_files::write_charts;
 use crate::client::{Client, RunUpdate, Whose};
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, warn_of_damage};
@@ -33,6 +35,10 @@ pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
         ));
     }
 
+    if args.samples && args.charts.folder.is_some() {
+        return Err(Failure::usage("ask for --samples and --charts in two commands"));
+    }
+
     let mut wait_reason = None;
     let mut on_update = |update: RunUpdate| {
         if let RunUpdate::Waiting(reason) = update {
@@ -41,11 +47,12 @@ pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
     };
     let client = Client::for_lab(&args.id.lab).await?;
     let id = client.resolve(args.id.run, Whose::Anyones).await?;
-    let (run, samples) = if args.samples {
+    let (mut run, samples) = if args.samples {
         let (run, samples) = client.read_run_with_samples(id, &mut on_update).await?;
         (run, Some(samples))
     } else {
-        let run = client.read_run_for_report(id, destination.format, &mut on_update).await?;
+        let format = if args.charts.folder.is_some() { Format::Html } else { destination.format };
+        let run = client.read_run_for_report(id, format, &mut on_update).await?;
         // The client may have the database locked. It is dropped before printing, so that a slow
         // reader of the output does not block other commands.
         drop(client);
@@ -55,22 +62,45 @@ pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
     if let Some(reason) = wait_reason {
         stderr::line(format_args!("waiting: {}", printable(&reason)));
     }
+    let selectors = [DriveSelector::of_run(id)];
+    let wishes = args.charts.wishes();
+    if uses_looks(destination.format, &args.charts, &wishes)? {
+        assign_looks([&mut run], &selectors, &wishes)?;
+    }
     let results = Results::from_run(&run);
     match samples {
         _ if args.histograms => block_in_place(|| destination.write_histograms(&results, samples))?,
         Some(samples) => block_in_place(|| destination.write_samples(&results, samples))?,
         None => destination.write_report(&results)?,
     };
+    if let Some(folder) = &args.charts.folder {
+        assign_looks([&mut run], &selectors, &wishes)?;
+        write_charts(&Results::from_run(&run), folder)?;
+    }
     Ok(warn_of_damage(&run))
+}
+
+/// Whether a report in `format` calls the drives by the names that its charts use. A format for
+/// programs never does, and one for a terminal does only if the user has chosen names.
+fn uses_looks(format: Format, charts: &ChartArgs, wishes: &Wishes) -> Result<bool, Failure> {
+    match format {
+        Format::Html => Ok(true),
+        Format::Table | Format::Markdown => Ok(!wishes.is_empty()),
+        _ if wishes.is_empty() || charts.folder.is_some() => Ok(false),
+        _ => Err(Failure::usage(
+            "--name and --highlight do not change JSON, CSV or JUnit; add --charts FOLDER, or \
+             choose another format",
+        )),
+    }
 }
 
 pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure> {
     let destination = output.destination(args.destination)?;
-    let mut metrics = Vec::new();
+    let mut scope = Scope { metrics: Vec::new(), direction: args.direction, steps: args.steps };
     for kind in args.metrics {
         let metric = Metric::new(kind, args.direction)?;
-        if !metrics.contains(&metric) {
-            metrics.push(metric);
+        if !scope.metrics.contains(&metric) {
+            scope.metrics.push(metric);
         }
     }
 
@@ -80,23 +110,35 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
     for name in args.sides.iter().map(|selector| selector.run).collect::<BTreeSet<_>>() {
         ids.insert(name, client.resolve(name, Whose::Anyones).await?);
     }
+    let has_charts = destination.format == Format::Html || args.charts.folder.is_some();
     let mut runs = BTreeMap::new();
     for id in ids.values().copied().collect::<BTreeSet<RunId>>() {
-        runs.insert(id, client.read_run(id).await?);
+        let run = if has_charts {
+            client.read_run_for_report(id, Format::Html, &mut |_| {}).await?
+        } else {
+            client.read_run(id).await?
+        };
+        runs.insert(id, run);
     }
     // As in `report`, the client is dropped before printing, to unlock the database.
     drop(client);
 
-    let results: BTreeMap<_, _> =
-        runs.iter().map(|(id, run)| (*id, Results::from_run(run))).collect();
-    let mut sides = Vec::new();
-    for selector in &args.sides {
-        sides.extend(select_sides(selector, &results[&ids[&selector.run]])?);
+    let mut selectors = Vec::new();
+    for side in args.sides {
+        selectors.push(DriveSelector { run: Some(ids[&side.run]), drive: side.drive });
     }
-    check_sides(&sides)?;
-    match_by_workload(&mut sides);
-    let comparison = ComparisonReport::new(&sides, &metrics, &args.steps)?;
-    destination.write_report(&comparison)?;
+    let wishes = args.charts.wishes();
+    if uses_looks(destination.format, &args.charts, &wishes)? {
+        assign_looks(runs.values_mut(), &selectors, &wishes)?;
+    }
+    let mut regressions = with_comparison(&runs, &selectors, &scope, |comparison| {
+        destination.write_report(comparison)?;
+        Ok::<_, Failure>(comparison.regressions())
+    })?;
+    if let Some(folder) = &args.charts.folder {
+        assign_looks(runs.values_mut(), &selectors, &wishes)?;
+        with_comparison(&runs, &selectors, &scope, |comparison| write_charts(comparison, folder))?;
+    }
 
     let mut exit = Exit::Passed;
     for run in runs.values() {
@@ -105,12 +147,10 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
         }
     }
     if args.fail_if_worse {
-        let mut regressions = comparison.regressions();
         // A drive that a run has not been given is on no side, and so cannot be shown to be worse.
-        for selector in args.sides.iter().filter(|selector| selector.drive.is_none()) {
-            let results = &results[&ids[&selector.run]];
-            if results.rows.iter().any(|row| row.drive.is_none()) {
-                let id = results.run.header.id;
+        for (id, run) in &runs {
+            let lacks_drives = run.drives().count() < run.header.bays as usize;
+            if lacks_drives && selectors.contains(&DriveSelector::of_run(*id)) {
                 regressions.undecided.push(format!("not all the drives of run {id} have run"));
             }
         }
@@ -136,50 +176,4 @@ fn warn_of_regressions(regressions: &Regressions) -> Option<Exit> {
     } else {
         None
     }
-}
-
-/// Returns the drives in `results` that `selector` names. There is at least one.
-fn select_sides<'a>(
-    selector: &SideSelector,
-    results: &'a Results,
-) -> Result<Vec<ComparisonSide<'a>>, Failure> {
-    let id = results.run.header.id;
-    let all_sides = ComparisonSide::all_in(results);
-    let Some(wanted) = &selector.drive else {
-        if all_sides.is_empty() {
-            return Err(Failure::usage(format!("run {id} has not been given a drive")));
-        }
-        return Ok(all_sides);
-    };
-
-    let (selected, others): (Vec<_>, Vec<_>) = all_sides
-        .into_iter()
-        .partition(|side| side.drive.name == *wanted || side.drive.address() == *wanted);
-    if selected.is_empty() {
-        let names = others.iter().map(|side| side.drive.name.as_str());
-        let help = Complaint::unknown("drive", wanted, names).help;
-        return Err(Complaint { cause: format!("run {id} has no drive `{wanted}`"), help }.into());
-    }
-    Ok(selected)
-}
-
-/// Fails unless there are at least two sides, and all are different.
-fn check_sides(sides: &[ComparisonSide]) -> Result<(), Failure> {
-    for (index, side) in sides.iter().enumerate() {
-        // Pointers are compared, and not values. The same drive in two runs has equal values, but
-        // makes two different sides.
-        if sides[..index].iter().any(|earlier| std::ptr::eq(earlier.drive, side.drive)) {
-            return Err(Failure::usage(format!(
-                "the drive {} of one run is named twice, and cannot be compared with itself",
-                side.drive.address()
-            )));
-        }
-    }
-    if sides.len() < 2 {
-        return Err(Failure::usage(
-            "there is only one drive in one run, so nothing can be compared; name another run to \
-             compare it with",
-        ));
-    }
-    Ok(())
 }

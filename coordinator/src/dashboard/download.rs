@@ -12,6 +12,7 @@ use axum::response::IntoResponse;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
 use ssdrig_report::Format;
+use ssdrig_report::lineup::{DriveSelector, Wishes, assign_looks};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
@@ -49,7 +50,10 @@ pub(super) async fn report(
 
     let (loaded_sender, loaded) = oneshot::channel();
     let job = thread.spawn(move || {
-        let run = load_run(&viewer, id, timelines)?;
+        let mut run = load_run(&viewer, id, timelines)?;
+        if format == Format::Html {
+            assign_looks([&mut run], &[DriveSelector::of_run(id)], &Wishes::default())?;
+        }
         let _ = loaded_sender.send(());
         if let Err(error) = write_report(&run, format, BodyWriter(chunk_sender)) {
             error_slot.send(Err(error));

@@ -9,7 +9,8 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::{LATEST, Run, RunFilter, RunSummary};
 use ssdrig_report::html::{Text, article, prose};
-use ssdrig_report::{Format, Reportable, display};
+use ssdrig_report::lineup::{DriveSelector, Wishes, assign_looks};
+use ssdrig_report::{Format, display};
 
 use super::badges::run_status;
 use super::cards::{BayCard, placed_bays, render_cards};
@@ -133,7 +134,8 @@ impl RunProgress {
 
 /// Renders the report of a run that has ended, with a link to download it in each format.
 fn render_report(viewer: &Viewer, id: RunId) -> Result<Markup, Error> {
-    let run = load_run(viewer, id, Timelines::Keep)?;
+    let mut run = load_run(viewer, id, Timelines::Keep)?;
+    assign_looks([&mut run], &[DriveSelector::of_run(id)], &Wishes::default())?;
     let results = Results::from_run(&run);
     Ok(html! {
         p.formats {
@@ -145,6 +147,6 @@ fn render_report(viewer: &Viewer, id: RunId) -> Result<Markup, Error> {
                 }
             }
         }
-        (article(&results.document(), &results.charts()))
+        (article(&results))
     })
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use indexmap::{IndexMap, IndexSet};
 use ssdrig_model::drive::Drive;
 use ssdrig_report::chart::{
-    self, Axis, Band, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, left_out_sentence,
+    Axis, Band, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Plot, left_out_sentence,
 };
 
 use crate::store::history::MAX_RATES;
@@ -53,19 +53,17 @@ pub(super) fn trend_chart(drive: &Drive, group: &[&HistoryEntry]) -> Chart {
             step_titles.insert(rate.title.as_str());
         }
     }
-    step_titles.truncate(MAX_SERIES);
+    step_titles.truncate(MAX_CURVES);
 
     let x_axis = Axis::categorical("run", plotted.iter().map(|record| record.run.to_string()));
     let curves = step_titles.iter().map(|title| step_curve(title, &plotted)).collect();
     let mut lines = LinePlot::new(x_axis, "MB/s", curves);
     lines.bands = firmware_bands(&plotted);
 
-    Chart {
-        title: format!("{}, on {}", plotted[0].plan, drive.address()),
-        simulated_label: chart::simulated_label([drive]),
-        caption: caption(&plotted, group.len(), step_titles.len()),
-        plot: Plot::Lines(lines),
-    }
+    let title = format!("{}, on {}", plotted[0].plan, drive.address());
+    let mut chart = Chart::new(title, Plot::Lines(lines)).about(&[drive]);
+    chart.caption = caption(&plotted, group.len(), step_titles.len());
+    chart
 }
 
 /// Returns the curve of one step, with a gap at each run that has no figure for that step.

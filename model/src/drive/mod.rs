@@ -63,6 +63,18 @@ pub struct Drive {
     /// The host's kernel and PCIe settings for the drive, as they were when a run began to use it.
     /// This is set only for a block device in a run.
     pub setup: Option<HostSetup>,
+    /// How a report shows the drive. This is set just before a report is drawn, and is never stored
+    /// or sent.
+    pub look: Option<Box<DriveLook>>,
+}
+
+/// The name and the colour that a drive has throughout one report.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DriveLook {
+    pub name: String,
+    /// The drive's place among those of the report, which chooses its colour.
+    pub position: usize,
+    pub is_highlighted: bool,
 }
 
 impl Drive {
@@ -89,6 +101,7 @@ impl Drive {
             cache: WriteCacheSupport::Unknown,
             outage: None,
             setup: None,
+            look: None,
         }
     }
 

@@ -67,6 +67,7 @@ impl StripeSet<'_> {
             serial: None,
             firmware: None,
             setup: None,
+            look: None,
             capacity_bytes: self.capacity_bytes(),
             sector_bytes: members.iter().map(|member| member.sector_bytes).max().unwrap_or(0),
             is_read_only: members.iter().any(|member| member.is_read_only),

@@ -114,6 +114,15 @@ impl Run {
         self.parts.iter().flat_map(|part| &part.drives)
     }
 
+    /// The drives that the run's rows are about: its striped volumes if it has any, and otherwise
+    /// its drives.
+    pub fn measured_drives_mut(&mut self) -> Vec<&mut Drive> {
+        if self.header.is_striped() {
+            return self.volumes.iter_mut().collect();
+        }
+        self.parts.iter_mut().flat_map(|part| &mut part.drives).collect()
+    }
+
     /// Whether the run holds another tool's results. Such a run has no plan, and each of its steps
     /// belongs to only one drive.
     pub fn is_imported(&self) -> bool {

@@ -58,6 +58,31 @@ pub(super) fn check_limits(
     worst.unwrap_or_else(|| LimitCheck::inconclusive("the gate has no limit".to_owned()))
 }
 
+/// Returns the lowest and the highest figure that meet all the limits of `gate`.
+pub(super) fn allowed_range(
+    gate: &Gate,
+    baseline_value: Option<f64>,
+) -> (Option<Figure>, Option<Figure>) {
+    let mut minimum = gate.at_least.map(|limit| limit.0);
+    let mut maximum = gate.at_most.map(|limit| limit.0);
+    if let (Some((_, Figure(tolerance))), Some(value)) = (&gate.baseline, baseline_value) {
+        match baseline_limit(gate.metric, value, *tolerance) {
+            (LimitKind::AtLeast, limit) => minimum = Some(limit.max(minimum.unwrap_or(limit))),
+            (LimitKind::AtMost, limit) => maximum = Some(limit.min(maximum.unwrap_or(limit))),
+        }
+    }
+    (minimum.map(Figure), maximum.map(Figure))
+}
+
+/// Returns the limit that lets a figure be the share `tolerance` worse than `baseline_value`.
+fn baseline_limit(metric: Metric, baseline_value: f64, tolerance: f64) -> (LimitKind, f64) {
+    if metric.is_lower_better() {
+        (LimitKind::AtMost, baseline_value * (1.0 + tolerance))
+    } else {
+        (LimitKind::AtLeast, baseline_value * (1.0 - tolerance))
+    }
+}
+
 /// Decides whether `estimate` meets a limit. The outcome is `Unproven` (inconclusive) if the limit
 /// lies within the confidence interval of the repeats.
 fn compare(estimate: Estimate, kind: LimitKind, limit: f64) -> Outcome {
@@ -106,11 +131,8 @@ fn check_against_baseline(
     baseline_value: f64,
     tolerance: f64,
 ) -> LimitCheck {
-    let outcome = if metric.is_lower_better() {
-        compare(estimate, LimitKind::AtMost, baseline_value * (1.0 + tolerance))
-    } else {
-        compare(estimate, LimitKind::AtLeast, baseline_value * (1.0 - tolerance))
-    };
+    let (kind, limit) = baseline_limit(metric, baseline_value, tolerance);
+    let outcome = compare(estimate, kind, limit);
 
     let figure = with_unit(&format_figure(estimate.mean), metric);
     let baseline = format!(

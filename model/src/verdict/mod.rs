@@ -13,7 +13,7 @@ mod limits;
 pub use baselines::{baseline_figures, baseline_problems};
 
 use self::baselines::figures_to_compare_with;
-use self::limits::{LimitCheck, check_limits};
+use self::limits::{LimitCheck, allowed_range, check_limits};
 use crate::baseline::BaselineFigure;
 use crate::doubt::Doubts;
 use crate::estimate::Estimate;
@@ -46,10 +46,12 @@ fn check_series(gate: &Gate, series: &Series, baseline_figures: &[BaselineFigure
     let estimate = complete_estimate(gate, series);
     let mut doubts = series.doubts();
 
+    let mut baseline_value = None;
     let check = if let (Some(drive), Some(estimate)) = (row.drive, estimate) {
         let matching = figures_to_compare_with(gate, row.step, drive, baseline_figures);
         if let Ok(figures) = &matching {
             doubts.extend(figures.iter().flat_map(|figure| figure.doubts()));
+            baseline_value = Some(mean(figures));
         }
         check_limits(gate, estimate, matching.map(|figures| mean(&figures)))
     } else {
@@ -70,12 +72,15 @@ fn check_series(gate: &Gate, series: &Series, baseline_figures: &[BaselineFigure
         reason += " (the gate does not check the latency of flushes)";
     }
 
+    let (minimum, maximum) = allowed_range(gate, baseline_value);
     GateResult {
         bay: row.id.bay,
         title: row.step.title(),
         metric: gate.metric,
         value: estimate.map(|estimate| Figure(estimate.mean)),
         flush_value,
+        minimum,
+        maximum,
         doubts,
         outcome,
         reason,
@@ -90,6 +95,8 @@ fn result_without_a_row(gate: &Gate) -> GateResult {
         metric: gate.metric,
         value: None,
         flush_value: None,
+        minimum: gate.at_least,
+        maximum: gate.at_most,
         doubts: Doubts::default(),
         outcome: Outcome::Unproven,
         reason: "no drive has a result for this step".to_owned(),

@@ -83,6 +83,7 @@ impl TryFrom<v1::Drive> for Drive {
             cache: WriteCacheSupport::from_number(drive.cache)?,
             outage: drive.outage.map(Outage::try_from).transpose()?,
             setup: drive.setup.map(Into::into),
+            look: None,
         })
     }
 }

@@ -128,21 +128,21 @@ pub(super) fn passed_drives_chart(nights: &[Night]) -> Option<Chart> {
     let required_counts =
         ended.iter().map(|night| (night.number as f64, Some(night.min_drives.into())));
     let max_drives = ended.iter().map(|night| night.drives.max(night.min_drives)).max()?;
+    let x_axis = Axis::whole_numbers("night", oldest.number as f64, newest.number as f64);
+    let curves = vec![
+        Curve::with_gaps("passed", CurveStyle::LineWithDots, passed_counts),
+        Curve::with_gaps("must pass", CurveStyle::Reference, required_counts),
+    ];
     let plot = LinePlot {
-        x_axis: Axis::whole_numbers("night", oldest.number as f64, newest.number as f64),
         y_axis: Axis::whole_numbers("drives", 0.0, max_drives.into()),
-        curves: vec![
-            Curve::with_gaps("passed", CurveStyle::LineWithDots, passed_counts),
-            Curve::with_gaps("must pass", CurveStyle::Reference, required_counts),
-        ],
-        bands: Vec::new(),
+        ..LinePlot::new(x_axis, "drives", curves)
     };
 
-    let has_simulated_night = ended.iter().any(|night| night.simulated);
-    Some(Chart {
-        title: "Drives that passed".to_owned(),
-        simulated_label: if has_simulated_night { Some(SIMULATED_LABEL) } else { None },
-        caption: Vec::new(),
-        plot: Plot::Lines(plot),
-    })
+    let mut chart = Chart::new("Drives that passed", Plot::Lines(plot));
+    if ended.iter().any(|night| night.simulated) {
+        chart.simulated_label = Some(SIMULATED_LABEL);
+    }
+    let [first_day, last_day] = [oldest.due, newest.due].map(display::local_day);
+    chart.source = format!("ssdrig campaign “{}” · {first_day} to {last_day}", newest.campaign);
+    Some(chart)
 }

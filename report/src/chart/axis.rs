@@ -20,9 +20,13 @@ const CATEGORY_PADDING: f64 = 0.25;
 pub struct Axis {
     /// What the axis measures, with its unit.
     pub(crate) label: String,
-    low: f64,
-    high: f64,
-    is_logarithmic: bool,
+    pub(crate) low: f64,
+    pub(crate) high: f64,
+    pub(crate) is_logarithmic: bool,
+    /// Whether the axis has only its ticks, with nothing between them.
+    pub(crate) is_categorical: bool,
+    /// The value of the unit that `label` names. It is 60 for an axis of seconds shown in minutes.
+    pub(crate) unit_size: f64,
     pub(crate) ticks: Vec<Tick>,
 }
 
@@ -58,7 +62,7 @@ impl Axis {
 
     /// Makes an axis of time from 0 to `end_s`. Its values are seconds, but its ticks are labelled
     /// in seconds, minutes or hours, whichever suits its length.
-    pub(crate) fn time(end_s: f64) -> Self {
+    pub fn time(end_s: f64) -> Self {
         const MINUTE_S: f64 = 60.0;
         const HOUR_S: f64 = 3600.0;
 
@@ -73,6 +77,7 @@ impl Axis {
         // The ticks are chosen in the unit that is shown, so that they are round in that unit.
         let mut axis = Self::linear(&format!("time ({unit_name})"), 0.0, end_s / unit_s);
         axis.high *= unit_s;
+        axis.unit_size = unit_s;
         for tick in &mut axis.ticks {
             tick.value *= unit_s;
         }
@@ -86,13 +91,8 @@ impl Axis {
             ticks.push(Tick { value: index as f64, label: name });
         }
         let last_value = ticks.len() as f64 - 1.0;
-        Self {
-            label: label.to_owned(),
-            low: -CATEGORY_PADDING,
-            high: last_value + CATEGORY_PADDING,
-            is_logarithmic: false,
-            ticks,
-        }
+        let range = [-CATEGORY_PADDING, last_value + CATEGORY_PADDING];
+        Self { is_categorical: true, ..Self::with_ticks(label, range, ticks) }
     }
 
     /// Makes a logarithmic axis that covers `low` to `high`, and is widened to powers of ten.
@@ -105,13 +105,8 @@ impl Axis {
             let value = 10f64.powi(exponent);
             ticks.push(Tick { value, label: tick_label(value, value) });
         }
-        Self {
-            label: format!("{label}, on a log scale"),
-            low: 10f64.powi(first_exponent),
-            high: 10f64.powi(last_exponent),
-            is_logarithmic: true,
-            ticks,
-        }
+        let range = [first_exponent, last_exponent].map(|exponent| 10f64.powi(exponent));
+        Self { is_logarithmic: true, ..Self::with_ticks(label, range, ticks) }
     }
 
     /// Makes a linear axis with a tick at each multiple of `interval` from `low` to `high`.
@@ -124,7 +119,47 @@ impl Axis {
             let value = multiple as f64 * interval;
             ticks.push(Tick { value, label: tick_label(value, interval) });
         }
-        Self { label: label.to_owned(), low, high, is_logarithmic: false, ticks }
+        Self::with_ticks(label, [low, high], ticks)
+    }
+
+    fn with_ticks(label: &str, [low, high]: [f64; 2], ticks: Vec<Tick>) -> Self {
+        let label = display::sentence_case(label);
+        Self {
+            label,
+            low,
+            high,
+            is_logarithmic: false,
+            is_categorical: false,
+            unit_size: 1.0,
+            ticks,
+        }
+    }
+
+    /// Returns the axis as a line chart draws it. Latencies span such a range that each of their
+    /// ticks is given its own unit.
+    pub(crate) fn with_units_on_ticks(&self) -> Self {
+        let mut axis = self.clone();
+        if let Some(label) = self.label.strip_suffix(display::LATENCY_UNIT_SUFFIX) {
+            label.clone_into(&mut axis.label);
+            for tick in &mut axis.ticks {
+                tick.label = match tick.value {
+                    0.0 => "0".to_owned(),
+                    ..999.0 => format!("{} µs", tick.label),
+                    ..999_000.0 => format!("{} ms", tick.value / 1e3),
+                    _ => format!("{} s", tick.value / 1e6),
+                };
+            }
+        }
+        axis
+    }
+
+    /// Returns what is written along the axis.
+    pub(crate) fn title(&self) -> String {
+        if self.is_logarithmic {
+            format!("{}, on a log scale", self.label)
+        } else {
+            self.label.clone()
+        }
     }
 
     /// Returns how far along the axis `value` lies, from 0 to 1. A value outside the axis is put at
@@ -170,19 +205,19 @@ mod tests {
 
     /// Returns the label of `axis`, and then the labels of its ticks.
     fn labels(axis: Axis) -> String {
-        let ticks: Vec<String> = axis.ticks.into_iter().map(|tick| tick.label).collect();
-        format!("{}: {}", axis.label, ticks.join(" "))
+        let ticks: Vec<String> = axis.ticks.iter().map(|tick| tick.label.clone()).collect();
+        format!("{}: {}", axis.title(), ticks.join(" "))
     }
 
     #[test]
     fn ticks_are_round_and_cover_the_values() {
-        assert_eq!(labels(Axis::rounded("a", 0.0, 0.43)), "a: 0.0 0.1 0.2 0.3 0.4 0.5");
+        assert_eq!(labels(Axis::rounded("a", 0.0, 0.43)), "A: 0.0 0.1 0.2 0.3 0.4 0.5");
         assert_eq!(
             labels(Axis::rounded("a", 0.0, 2600.0)),
-            "a: 0 500 1,000 1,500 2,000 2,500 3,000"
+            "A: 0 500 1,000 1,500 2,000 2,500 3,000"
         );
-        assert_eq!(labels(Axis::time(86_400.0)), "time (h): 0 5 10 15 20");
-        assert_eq!(labels(Axis::logarithmic("a", 25.0, 700.0)), "a, on a log scale: 10 100 1,000");
-        assert_eq!(labels(Axis::whole_numbers("a", 1.0, 3.0)), "a: 1 2 3");
+        assert_eq!(labels(Axis::time(86_400.0)), "Time (h): 0 5 10 15 20");
+        assert_eq!(labels(Axis::logarithmic("a", 25.0, 700.0)), "A, on a log scale: 10 100 1,000");
+        assert_eq!(labels(Axis::whole_numbers("a", 1.0, 3.0)), "A: 1 2 3");
     }
 }

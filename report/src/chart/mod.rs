@@ -1,34 +1,66 @@
-//! Charts as data: their axes, curves, bars and captions. The HTML format draws them.
+//! Charts as data: their titles, axes, curves, bars and captions. `format::svg` draws them.
+//!
+//! Any chart may be published without its report. So each one says what was run, on which drives
+//! and when, and spells out every doubt about its figures.
 
 mod axis;
-mod figures;
+mod bars;
+mod lines;
+mod pen;
+mod provenance;
 mod thinning;
 
-use ssdrig_model::doubt::Doubts;
+use std::collections::HashSet;
+
 use ssdrig_model::drive::Drive;
 use ssdrig_model::results::Row;
 
 pub use self::axis::Axis;
-pub(crate) use self::figures::{ChartedFigure, chart_figures};
+pub(crate) use self::bars::{Bar, BarPlot};
+pub use self::lines::{Band, Curve, CurveStyle, LinePlot};
+pub(crate) use self::lines::{DataPoint, Marker, share_axes};
+pub use self::pen::Pen;
+pub(crate) use self::pen::{Colour, dark_theme_css};
+pub use self::provenance::simulated_label;
+pub(crate) use self::provenance::{SIMULATED_LABEL, sign_all};
+pub(crate) use self::thinning::thin;
 use crate::display;
 
-/// One chart has at most this many curves or series of bars, because the style sheet has only this
-/// many colours.
-pub const MAX_SERIES: usize = 8;
-
-/// The label of a chart whose results are all simulated.
-pub(crate) const SIMULATED_LABEL: &str = "Simulated";
+/// One chart has at most this many curves, because more cannot be told apart.
+pub const MAX_CURVES: usize = 8;
 
 /// One chart, with everything that is shown around it.
 #[derive(Debug)]
 pub struct Chart {
     pub title: String,
+    /// The phrases below the title, such as the workload's settings and which way is better.
+    pub subtitle: Vec<String>,
+    /// The lines that describe the drives, unless each bar or curve describes its own.
+    pub drives: Vec<String>,
     /// The label beside the title, if any of the results are simulated.
     pub simulated_label: Option<&'static str>,
-    /// The sentences below the plot. They name the notes (the warnings) on the chart's figures,
-    /// because a chart may be saved and published without its report.
-    pub caption: Vec<String>,
     pub plot: Plot,
+    /// The sentences below the plot, which say how to read it and what it leaves out.
+    pub caption: Vec<String>,
+    /// A sentence for each note on the figures. A bar that has one of them is marked.
+    pub doubts: Vec<String>,
+    /// A sentence for each reason to doubt the chart as a whole.
+    pub warnings: Vec<String>,
+    /// The last line, which names the runs and gives their dates.
+    pub source: String,
+    pub topic: Topic,
+}
+
+/// The part of a page that a chart belongs to.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Topic {
+    /// The chart sums up all the others.
+    Overall,
+    Tests,
+    /// The chart shows how a figure changes with the load, or as a test goes on.
+    Curves,
+    /// The chart is one of the details of the drive with this name.
+    Drive(String),
 }
 
 /// The drawing in a [`Chart`].
@@ -38,94 +70,52 @@ pub enum Plot {
     Bars(BarPlot),
 }
 
-/// A plot of curves against two axes.
-#[derive(Debug)]
-pub struct LinePlot {
-    pub(crate) x_axis: Axis,
-    pub(crate) y_axis: Axis,
-    pub(crate) curves: Vec<Curve>,
-    pub bands: Vec<Band>,
-}
-
-/// One line of a [`LinePlot`].
-#[derive(Debug)]
-pub struct Curve {
-    /// The curve's name in the legend.
-    pub(crate) name: String,
-    pub(crate) style: CurveStyle,
-    pub(crate) points: Vec<DataPoint>,
-}
-
-/// How a [`Curve`] is drawn.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CurveStyle {
-    Line,
-    /// The line has a dot on each of its points.
-    LineWithDots,
-    /// The line is grey and dotted. It shows a limit or an ideal, and not a measurement.
-    Reference,
-}
-
-/// One point of a [`Curve`], in the units of its plot's axes.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct DataPoint {
-    pub x: f64,
-    pub y: f64,
-    /// Whether a line joins this point to the previous one.
-    pub is_joined: bool,
-    /// Half the width of the confidence interval of `y`, or 0 if there is no interval.
-    pub margin: f64,
-}
-
-/// A named, shaded stretch of the horizontal axis, such as the time that one step took.
-#[derive(Debug, Clone)]
-pub struct Band {
-    pub name: String,
-    pub from: f64,
-    pub to: f64,
-}
-
-/// A plot of horizontal bars, in labelled groups.
-#[derive(Debug)]
-pub struct BarPlot {
-    /// The entries of the legend. All the bars of one series have the same colour.
-    pub(crate) series_names: Vec<String>,
-    pub(crate) groups: Vec<BarGroup>,
-}
-
-/// The bars of one step.
-#[derive(Debug)]
-pub(crate) struct BarGroup {
-    pub label: String,
-    pub bars: Vec<Bar>,
-}
-
-/// One figure in a [`BarPlot`].
-#[derive(Debug)]
-pub(crate) struct Bar {
-    /// The index of the bar's series in [`BarPlot::series_names`].
-    pub series_index: usize,
-    /// The bar's length, or 0 if its step gave no figure.
-    pub value: f64,
-    /// Half the width of the confidence interval of `value`, or 0 if there is no interval.
-    pub margin: f64,
-    /// The figure as it is printed at the end of the bar.
-    pub label: String,
-}
-
 impl Chart {
-    /// Makes a chart of what `rows` measured. A row is one drive's result in one step. The rows
-    /// decide whether the chart is labelled as simulated or imported, and which notes its caption
-    /// names.
-    pub(crate) fn from_rows(mut title: String, rows: &[&Row], plot: Plot) -> Self {
-        let drives = rows.iter().filter_map(|row| row.drive);
-        if drives.clone().any(Drive::is_imported) {
-            let is_all_imported = drives.clone().all(Drive::is_imported);
-            title += if is_all_imported { " (imported)" } else { " (partly imported)" };
+    /// Makes a chart that has only a title and a plot.
+    pub fn new(title: impl Into<String>, plot: Plot) -> Self {
+        Self {
+            title: title.into(),
+            subtitle: Vec::new(),
+            drives: Vec::new(),
+            simulated_label: None,
+            plot,
+            caption: Vec::new(),
+            doubts: Vec::new(),
+            warnings: Vec::new(),
+            source: String::new(),
+            topic: Topic::Curves,
         }
-        let notes = display::notes_sentence(&Doubts::from_rows(rows.iter().copied()));
-        Self { title, simulated_label: simulated_label(drives), caption: Vec::new(), plot }
-            .with_caption(notes)
+    }
+
+    /// Makes a chart of what `rows` measured. A row is one drive's result in one step. The rows
+    /// give the chart its drives and its doubts.
+    pub(crate) fn from_rows(title: String, rows: &[&Row], plot: Plot) -> Self {
+        let drives = provenance::distinct_drives(rows);
+        let mut chart = Self::new(title, plot).about(&drives);
+        chart.doubts = provenance::doubt_sentences(rows, drives.len());
+        chart
+    }
+
+    /// Returns the chart with a description of the `drives` that it shows.
+    pub fn about(mut self, drives: &[&Drive]) -> Self {
+        self.simulated_label = simulated_label(drives.iter().copied());
+        let mut details = match &mut self.plot {
+            Plot::Lines(plot) => Vec::from_iter(plot.curves.iter_mut().map(|it| &mut it.detail)),
+            Plot::Bars(plot) => Vec::from_iter(plot.bars.iter_mut().map(|it| &mut it.detail)),
+        };
+        let of_drives: HashSet<String> =
+            drives.iter().map(|it| display::drive_detail(it)).collect();
+        details.retain(|detail| of_drives.contains(*detail));
+
+        // Drives that are all alike are described once, and not beside every bar.
+        let lines = provenance::describe_drives(drives);
+        if lines.len() == 1 || details.is_empty() {
+            for detail in details {
+                detail.clear();
+            }
+            self.drives = lines;
+        }
+        self
     }
 
     /// Puts `sentence` at the start of the caption.
@@ -140,6 +130,18 @@ impl Chart {
         }
         self
     }
+
+    /// Returns the chart with these `phrases` added below its title.
+    pub fn with_subtitle(mut self, phrases: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.subtitle.extend(phrases.into_iter().map(Into::into));
+        self.subtitle.retain(|phrase| !phrase.is_empty());
+        self
+    }
+
+    /// Whether the chart has only level lines, and so says no more than a bar for each would.
+    pub(crate) fn is_flat(&self) -> bool {
+        matches!(&self.plot, Plot::Lines(plot) if plot.curves.iter().all(Curve::is_level))
+    }
 }
 
 /// Puts `sentence`, if there is one, at the start of every chart's caption. Each chart needs its
@@ -149,6 +151,26 @@ pub(crate) fn caption_all(charts: &mut [Chart], sentence: Option<String>) {
     for chart in charts {
         chart.prepend_caption(&sentence);
     }
+}
+
+/// Adds "(1 of 3)" and so on to the titles of the `parts` into which one chart was split.
+pub(crate) fn number_parts(parts: &mut [Chart]) {
+    let count = parts.len();
+    if count > 1 {
+        for (number, chart) in (1..).zip(parts) {
+            chart.title += &format!(" ({number} of {count})");
+        }
+    }
+}
+
+/// Keeps the first `max` of `charts`. Their captions say how many more there are.
+pub(crate) fn limit_charts(mut charts: Vec<Chart>, max: usize) -> Vec<Chart> {
+    let total = charts.len();
+    charts.truncate(max);
+    let explanation = "The report's tables and its JSON have their figures.";
+    let sentence = left_out_sentence(charts.len(), total, "charts of this kind", explanation);
+    caption_all(&mut charts, sentence);
+    charts
 }
 
 /// Returns the sentence for a chart or a table that shows only `shown` of its `total` items, or
@@ -168,100 +190,4 @@ pub fn left_out_sentence(
     let missing = total - shown;
     let verb = if missing == 1 { "is" } else { "are" };
     Some(format!("{missing} of the {total} {plural_noun} {verb} left out. {explanation}"))
-}
-
-/// Returns the label that a chart of these drives must have, if any of them is simulated.
-pub fn simulated_label<'a>(drives: impl IntoIterator<Item = &'a Drive>) -> Option<&'static str> {
-    let mut has_simulated = false;
-    let mut has_real = false;
-    for drive in drives {
-        if drive.is_simulated() {
-            has_simulated = true;
-        } else {
-            has_real = true;
-        }
-    }
-
-    if !has_simulated {
-        None
-    } else if has_real {
-        Some("Partly simulated")
-    } else {
-        Some(SIMULATED_LABEL)
-    }
-}
-
-impl LinePlot {
-    /// Makes a plot whose vertical axis includes zero. Empty curves are dropped, and the others
-    /// keep no more points than can be seen.
-    pub fn new(x_axis: Axis, y_label: &str, mut curves: Vec<Curve>) -> Self {
-        curves.retain(|curve| !curve.points.is_empty());
-        for curve in &mut curves {
-            curve.points = thinning::thin(&curve.points, &x_axis);
-        }
-
-        let mut low: f64 = 0.0;
-        let mut high: f64 = 0.0;
-        for point in curves.iter().flat_map(|curve| &curve.points) {
-            low = low.min(point.y + point.margin);
-            high = high.max(point.y + point.margin);
-        }
-        Self { x_axis, y_axis: Axis::rounded(y_label, low, high), curves, bands: Vec::new() }
-    }
-
-    /// Replaces the vertical axis with a logarithmic one.
-    pub(crate) fn use_logarithmic_y_axis(&mut self) {
-        self.y_axis = Axis::logarithmic(&self.y_axis.label, self.min_y(), self.max_y());
-    }
-
-    fn points(&self) -> impl Iterator<Item = &DataPoint> {
-        self.curves.iter().flat_map(|curve| &curve.points)
-    }
-
-    fn min_y(&self) -> f64 {
-        self.points().map(|point| point.y).fold(f64::MAX, f64::min)
-    }
-
-    fn max_y(&self) -> f64 {
-        self.points().map(|point| point.y).fold(0.0, f64::max)
-    }
-}
-
-impl Curve {
-    /// Makes a curve from `(x, y)` pairs. The line is broken wherever `y` is missing or not finite.
-    pub fn with_gaps(
-        name: impl Into<String>,
-        style: CurveStyle,
-        values: impl IntoIterator<Item = (f64, Option<f64>)>,
-    ) -> Self {
-        let mut points = Vec::new();
-        let mut follows_a_point = false;
-        for (x, y) in values {
-            if let Some(y) = y
-                && y.is_finite()
-            {
-                points.push(DataPoint { x, y, is_joined: follows_a_point, margin: 0.0 });
-                follows_a_point = true;
-            } else {
-                follows_a_point = false;
-            }
-        }
-        Self { name: name.into(), style, points }
-    }
-}
-
-impl DataPoint {
-    /// Makes a point that is joined to the previous one, and has no confidence interval.
-    pub fn joined(x: f64, y: f64) -> Self {
-        Self { x, y, is_joined: true, margin: 0.0 }
-    }
-}
-
-impl Band {
-    /// Whether the band is wide enough for its name, if the whole of `axis` is `axis_characters`
-    /// wide.
-    pub(crate) fn name_fits(&self, axis: &Axis, axis_characters: f64) -> bool {
-        let width_share = axis.position(self.to) - axis.position(self.from);
-        width_share * axis_characters >= self.name.chars().count() as f64
-    }
 }

@@ -2,18 +2,18 @@
 
 use super::{Axis, DataPoint};
 
-/// How many equal slices the horizontal axis is cut into.
-const SLICES: f64 = 500.0;
+/// How many equal slices the horizontal axis of the widest drawing is cut into.
+pub(super) const FINEST_SLICES: f64 = 500.0;
 
 const MAX_UNTHINNED_POINTS: usize = 64;
 
-/// Keeps only the lowest and the highest of `points` in each slice of `x_axis`. A short curve
-/// keeps every point, because each may be a measurement that is drawn as a dot.
-pub(super) fn thin(points: &[DataPoint], x_axis: &Axis) -> Vec<DataPoint> {
+/// Keeps only the lowest and the highest of `points` in each of the `slices` of `x_axis`. A short
+/// curve keeps every point, because each may be a measurement that is drawn as a dot.
+pub(crate) fn thin(points: &[DataPoint], x_axis: &Axis, slices: f64) -> Vec<DataPoint> {
     if points.len() <= MAX_UNTHINNED_POINTS {
         return points.to_vec();
     }
-    let slice_index = |point: &DataPoint| (x_axis.position(point.x) * SLICES) as u32;
+    let slice_index = |point: &DataPoint| (x_axis.position(point.x) * slices) as u32;
 
     let mut kept = Vec::new();
     // If the line breaks at a point that is dropped, the break moves to the next point that is
@@ -59,7 +59,7 @@ mod tests {
                 day.push(DataPoint::joined(second.into(), rate));
             }
 
-            let kept = thin(&day, &Axis::time(DAY_S.into()));
+            let kept = thin(&day, &Axis::time(DAY_S.into()), FINEST_SLICES);
 
             prop_assert!(kept.len() <= 1000);
             prop_assert!(kept.contains(&DataPoint::joined(dip_second.into(), DIP_RATE)));

@@ -3,12 +3,14 @@
 //!
 //! A *side* is one drive in one run. The sides are lettered, and each is compared with side A.
 
-use super::{Comparison, ComparisonReport, ComparisonSide, finding, imported, side_letter};
+use super::{Comparison, ComparisonReport, finding, imported, side_name};
 use crate::display;
 use crate::document::{Document, Finding, Section, Warning};
 use crate::footnotes::Footnotes;
 use crate::format::Reportable;
+use crate::lineup::Side;
 use crate::run::appendix;
+use crate::status::Tone;
 use crate::table::{Column, Table};
 
 const PERCENT_INTERVAL_EXPLANATION: &str =
@@ -17,13 +19,14 @@ const PERCENT_INTERVAL_EXPLANATION: &str =
 pub(super) fn build(report: &ComparisonReport) -> Document {
     let sides = report.sides();
     let mut introduction = Vec::new();
-    for (side_index, side) in sides.iter().enumerate() {
+    // Sides that have names need no key, and the appendix has the rest.
+    for (side_index, side) in sides.iter().enumerate().filter(|(_, it)| it.drive.look.is_none()) {
         let mut line = format!(
             "{}: run {}, {}, on {}",
-            side_letter(side_index),
+            side_name(sides, side_index),
             side.run.header.id,
             side.run.header.outline.name,
-            display::drive_label(Some(side.drive)),
+            display::mark_origin(&side.drive.address(), Some(side.drive)),
         );
         if !side.drive.is_imported() {
             line += &format!(": {}", side.drive.model);
@@ -38,8 +41,11 @@ pub(super) fn build(report: &ComparisonReport) -> Document {
         ));
     }
 
-    let warnings =
-        report.warnings().into_iter().map(|text| Warning { label: "Warning", text: text.clone() });
+    let warnings = report.warnings().into_iter().map(|text| Warning {
+        label: "Warning",
+        tone: Tone::Neutral,
+        text: text.clone(),
+    });
     let mut footnotes = Footnotes::default();
     let sections = report
         .comparisons
@@ -53,7 +59,7 @@ pub(super) fn build(report: &ComparisonReport) -> Document {
         sections,
         footnotes: footnotes.finish(),
         appendix: vec![
-            steps_section(&sides[0]),
+            steps_section(sides),
             appendix::drives_section(sides.iter().map(|side| side.drive)),
             runs_section(sides),
         ],
@@ -65,18 +71,25 @@ pub(super) fn build(report: &ComparisonReport) -> Document {
 /// of differences is empty, and so is not shown.
 fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Section {
     let Comparison { sides, metric, steps, .. } = comparison;
-    let side_name = |index: usize| {
+    let column_title = |index: usize| {
         let drive = sides[index].drive;
+        if drive.look.is_some() {
+            return display::drive_label(Some(drive));
+        }
         let origin = if drive.is_imported() { ", imported" } else { "" };
-        format!("{} ({}{origin})", side_letter(index), drive.name)
+        format!("{} ({}{origin})", side_name(sides, index), drive.name)
     };
 
     let mut columns = vec![Column::text("step")];
     let mut rows: Vec<Vec<String>> = steps.iter().map(|step| vec![step.0.title()]).collect();
     let mut findings = Vec::new();
     for (side_index, side) in sides.iter().enumerate() {
-        columns.push(Column::figures(side_name(side_index)));
-        columns.push(Column::figures(format!("{} against A", side_letter(side_index))));
+        columns.push(Column::figures(column_title(side_index)));
+        columns.push(Column::figures(format!(
+            "{} against {}",
+            side_name(sides, side_index),
+            side_name(sides, 0)
+        )));
 
         for (&step, row) in steps.iter().zip(&mut rows) {
             let figure = side.results_by_step.get(&step).map(|series| {
@@ -91,7 +104,7 @@ fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Sectio
         if let Some(sentence) = finding::summarise(comparison, side_index) {
             let mark = footnotes.mark(&comparison.difference_doubts(side_index, steps));
             findings.push(Finding {
-                subject: format!("{} against {}", side_name(side_index), side_name(0)),
+                subject: format!("{} against {}", column_title(side_index), column_title(0)),
                 text: display::join_non_empty([&sentence, &mark]),
             });
         }
@@ -132,15 +145,15 @@ fn interval_remarks(comparison: &Comparison) -> Vec<String> {
 
 /// Lists the steps of side A. If another side ran them differently, the comparison has a warning
 /// about that.
-fn steps_section(first_side: &ComparisonSide) -> Section {
+fn steps_section(sides: &[Side]) -> Section {
     let mut table = Table::new([Column::text("step"), Column::text("what it does")]);
-    for (step, series) in &first_side.results_by_step {
+    for (step, series) in &sides[0].results_by_step {
         table.add_row([step.0.title(), series.last().step.summary.clone()]);
     }
-    Section::new("The steps, as A ran them", table)
+    Section::new(format!("The steps, as {} ran them", side_name(sides, 0)), table)
 }
 
-fn runs_section(sides: &[ComparisonSide]) -> Section {
+fn runs_section(sides: &[Side]) -> Section {
     let mut table = Table::new([
         Column::text("side"),
         Column::figures("run"),
@@ -152,7 +165,7 @@ fn runs_section(sides: &[ComparisonSide]) -> Section {
     for (side_index, side) in sides.iter().enumerate() {
         let header = &side.run.header;
         table.add_row([
-            side_letter(side_index),
+            side_name(sides, side_index),
             header.id.to_string(),
             header.outline.name.clone(),
             header.source.sets.join(" "),

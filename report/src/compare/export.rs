@@ -179,9 +179,16 @@ pub(super) fn junit_suite(report: &ComparisonReport, side_index: usize) -> TestS
         cases.push(TestCase::new("conditions", result, warnings));
     }
 
-    let name =
-        display::mark_origin(&report.comparisons[0].letter_and_model(side_index), Some(side.drive));
+    let name = display::mark_origin(&letter_and_model(report, side_index), Some(side.drive));
     TestSuite { name, cases }
+}
+
+/// Returns a side's letter and its drive's model name, such as "B: vertex2-60". An imported drive
+/// has no model, so its own name is used.
+fn letter_and_model(report: &ComparisonReport, side_index: usize) -> String {
+    let drive = report.sides()[side_index].drive;
+    let model = if drive.is_imported() { &drive.name } else { &drive.model };
+    format!("{}: {model}", side_letter(side_index))
 }
 
 /// Returns a case that fails if `step` is detectably worse than on side A. Without repeats, a

@@ -3,7 +3,7 @@
 
 use ssdrig_model::metric::{Metric, MetricKind};
 
-use super::{Comparison, Difference, side_letter};
+use super::{Comparison, Difference, side_name};
 use crate::display;
 
 /// A side's difference from side A in one step.
@@ -35,7 +35,8 @@ pub(super) fn summarise(comparison: &Comparison, side_index: usize) -> Option<St
     }
 
     let uncompared_steps = comparison.steps.len() - differences.len();
-    let mut finding = sentence(&side_letter(side_index), comparison.metric, differences);
+    let mut finding =
+        sentence(&side_name(comparison.sides, side_index), comparison.metric, differences);
     match uncompared_steps {
         0 => {}
         1 => finding += " This leaves out 1 step that could not be compared.",
@@ -44,11 +45,11 @@ pub(super) fn summarise(comparison: &Comparison, side_index: usize) -> Option<St
     Some(finding)
 }
 
-fn sentence(side_letter: &str, metric: Metric, differences: Vec<StepDifference>) -> String {
+fn sentence(side_name: &str, metric: Metric, differences: Vec<StepDifference>) -> String {
     let words = MetricWords::new(metric);
     let subject = match &words.noun {
-        Some(noun) => format!("{side_letter}'s {noun}"),
-        None => side_letter.to_owned(),
+        Some(noun) => format!("{side_name}'s {noun}"),
+        None => side_name.to_owned(),
     };
 
     let mut lower = Vec::new();

@@ -9,7 +9,8 @@ use indexmap::{IndexMap, IndexSet};
 use ssdrig_model::metric::Metric;
 use ssdrig_model::results::Series;
 
-use super::{ComparisonSide, side_letter};
+use super::side_name;
+use crate::lineup::Side;
 use crate::run::imported::latency_remark;
 use crate::step::{PointKey, StepKey};
 
@@ -22,7 +23,7 @@ const MATCHING_RULE: &str = "A job matches a step of the same kind, block size, 
 
 /// Files each imported job under every step of ours that has the same workload. If all the sides
 /// are imported, the jobs of the first side take the place of our steps.
-pub fn match_by_workload(sides: &mut [ComparisonSide]) {
+pub(super) fn match_by_workload(sides: &mut [Side]) {
     let ours: Vec<_> = sides.iter().filter(|side| !side.drive.is_imported()).collect();
     let leading_sides = if ours.is_empty() { sides.iter().take(1).collect() } else { ours };
     let steps: IndexSet<StepKey> =
@@ -74,7 +75,7 @@ fn only_match<'a>(step: StepKey, jobs: &[StepKey<'a>]) -> Option<StepKey<'a>> {
 }
 
 /// Returns a sentence for each side whose jobs are shown under other names than their own.
-pub(super) fn match_sentences(sides: &[ComparisonSide]) -> Vec<String> {
+pub(super) fn match_sentences(sides: &[Side]) -> Vec<String> {
     let mut sentences = Vec::new();
     for (side_index, side) in sides.iter().enumerate() {
         let mut matches = IndexSet::new();
@@ -93,35 +94,35 @@ pub(super) fn match_sentences(sides: &[ComparisonSide]) -> Vec<String> {
         if left_out > 0 {
             matches.insert(format!("and {left_out} more"));
         }
-        let letter = side_letter(side_index);
+        let name = side_name(sides, side_index);
         let list = Vec::from_iter(matches).join(", ");
-        sentences.push(format!("The jobs of {letter} are matched by workload: {list}."));
+        sentences.push(format!("The jobs of {name} are matched by workload: {list}."));
     }
     sentences
 }
 
-/// Returns the warning about two sides of which at least one is imported. `letter` is the second's.
+/// Returns the warning about two sides of which at least one is imported.
 pub(super) fn pair_warning<'a>(
-    first: &ComparisonSide<'a>,
-    side: &ComparisonSide<'a>,
-    letter: &str,
+    first: &Side<'a>,
+    side: &Side<'a>,
+    [first_name, name]: &[String; 2],
 ) -> String {
     let subject = match (first.drive.is_imported(), side.drive.is_imported()) {
-        (true, true) => format!("A and {letter} were"),
-        (true, false) => "A was".to_owned(),
-        (false, _) => format!("{letter} was"),
+        (true, true) => format!("{first_name} and {name} were"),
+        (true, false) => format!("{first_name} was"),
+        (false, _) => format!("{name} was"),
     };
     let has_partner = |step: &StepKey<'a>| {
         first.results_by_step.contains_key(step) && side.results_by_step.contains_key(step)
     };
     if !first.results_by_step.keys().any(has_partner) {
         return format!(
-            "{subject} imported from fio, and no step of A matches one of {letter}. {MATCHING_RULE}"
+            "{subject} imported from fio, and no step of {first_name} matches one of {name}. {MATCHING_RULE}"
         );
     }
 
     let mut warning = format!(
-        "{subject} imported from fio. Nothing shows that A and {letter} had the same span, \
+        "{subject} imported from fio. Nothing shows that {first_name} and {name} had the same span, \
          duration, data or host, or found their drives in the same state."
     );
     let imported = if side.drive.is_imported() { side } else { first };
@@ -132,7 +133,7 @@ pub(super) fn pair_warning<'a>(
 }
 
 /// Returns the warnings about comparing the imported ones among `sides` by `metric`.
-pub(super) fn latency_warnings(sides: &[ComparisonSide], metric: Metric) -> Vec<String> {
+pub(super) fn latency_warnings(sides: &[Side], metric: Metric) -> Vec<String> {
     if !metric.is_latency() {
         return Vec::new();
     }

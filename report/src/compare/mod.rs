@@ -1,7 +1,9 @@
 //! A comparison of drives, from one run or from several.
 //!
 //! Each drive of each run is a *side*. The sides are lettered A, B and so on, and every side is
-//! compared with A. Steps are matched by their name, their stream (one of a step's concurrent
+//! compared with A. A page calls them by their names instead.
+//!
+//! Steps are matched by their name, their stream (one of a step's concurrent
 //! workloads) and their matrix point (one combination of the settings that a step sweeps).
 //! Imported jobs are also matched by their workloads.
 
@@ -11,26 +13,25 @@ mod export;
 mod finding;
 mod imported;
 mod regressions;
+mod selection;
 
 use std::fmt;
 use std::io::{self, Write};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use ssdrig_model::doubt::Doubts;
-use ssdrig_model::drive::Drive;
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::metric::Metric;
-use ssdrig_model::plan::StepKind;
-use ssdrig_model::results::{Results, Row, Series};
-use ssdrig_model::run::Run;
-use ssdrig_model::text::{Complaint, counted};
+use ssdrig_model::results::Row;
+use ssdrig_model::text::Complaint;
 
-pub use self::imported::match_by_workload;
 pub use self::regressions::Regressions;
-use crate::chart::{Chart, ChartedFigure, caption_all, chart_figures, left_out_sentence};
+pub use self::selection::with_comparison;
+use crate::chart::{self, Chart};
 use crate::display;
-use crate::document::Document;
+use crate::document::{Document, KeyFigure};
 use crate::format::{self, CsvWriter, Reportable, TestSuite};
+use crate::lineup::{Lineup, Scope, Side};
 use crate::step::StepKey;
 
 /// The smallest difference that counts as a change, however well the repeats agree. Latency
@@ -47,27 +48,18 @@ pub struct ComparisonReport<'a> {
     comparisons: Vec<Comparison<'a>>,
     /// The steps that were asked for, including those that have none of the metrics.
     steps: IndexSet<StepKey<'a>>,
+    scope: &'a Scope,
 }
 
 /// One metric of several sides, step by step.
 #[derive(Debug)]
 struct Comparison<'a> {
-    sides: &'a [ComparisonSide<'a>],
+    sides: &'a [Side<'a>],
     metric: Metric,
     /// The steps that have the metric on at least one side.
     steps: Vec<StepKey<'a>>,
     /// Sentences about what makes the comparison unfair or uncertain.
     warnings: Vec<String>,
-}
-
-/// One drive in one run.
-#[derive(Debug)]
-pub struct ComparisonSide<'a> {
-    run: &'a Run,
-    pub drive: &'a Drive,
-    /// The drive's results for every step, in the order of the plan. A [`Series`] holds one step's
-    /// rows from all its rounds and repeats.
-    results_by_step: IndexMap<StepKey<'a>, Series<'a>>,
 }
 
 /// How a side's figure for one step differs from that of side A.
@@ -82,43 +74,12 @@ struct Difference {
     is_detectable: Option<bool>,
 }
 
-impl<'a> ComparisonSide<'a> {
-    /// Returns a side for each bay (each drive or striped volume) of a run. A bay that is still
-    /// waiting to be given a drive is left out.
-    pub fn all_in(results: &'a Results) -> Vec<Self> {
-        let mut sides_by_bay = IndexMap::new();
-        for series in results.series() {
-            let row = series.last();
-            let Some(drive) = row.drive else { continue };
-            let side = sides_by_bay.entry(row.id.bay).or_insert_with(|| Self {
-                run: results.run,
-                drive,
-                results_by_step: IndexMap::new(),
-            });
-            side.results_by_step.insert(StepKey(row.step), series);
-        }
-        sides_by_bay.into_values().collect()
-    }
-
-    fn estimate(&self, step: StepKey<'a>, metric: Metric) -> Option<Estimate> {
-        self.results_by_step.get(&step)?.estimate(metric)
-    }
-
-    /// Whether this side measured `metric` in `step`, even if the figure cannot be trusted, or
-    /// is a percentile for which there were too few I/Os.
-    fn has_measured(&self, step: StepKey<'a>, metric: Metric) -> bool {
-        let measurement =
-            self.results_by_step.get(&step).and_then(|series| series.last().measurement);
-        let Some(measurement) = measurement else { return false };
-        if metric.percentile().is_some() {
-            return metric.tally_from(measurement).timed_ios() > 0;
-        }
-        metric.value_from(measurement).is_some()
-    }
-
-    /// Whether this side and `other` are both real or both simulated.
-    fn is_comparable_with(&self, other: &Self) -> bool {
-        self.drive.is_simulated() == other.drive.is_simulated()
+/// Returns what a comparison's sentences call the side at `index`: the name that its drive has been
+/// given for the report, or else its letter.
+fn side_name(sides: &[Side], index: usize) -> String {
+    match &sides[index].drive.look {
+        Some(look) => look.name.clone(),
+        None => side_letter(index),
     }
 }
 
@@ -135,14 +96,15 @@ fn side_letter(index: usize) -> String {
 }
 
 impl<'a> ComparisonReport<'a> {
-    /// Compares two or more `sides` by one or more `metrics`. If there are any `step_names`, only
-    /// those steps are compared. Fails if no side has a step of such a name.
-    pub fn new(
-        sides: &'a [ComparisonSide<'a>],
-        metrics: &[Metric],
-        step_names: &[String],
-    ) -> Result<Self, Complaint> {
-        assert!(sides.len() >= 2 && !metrics.is_empty(), "there is something to compare");
+    /// Compares two or more `sides`. The tables are in MB/s unless `scope` has other metrics. Fails
+    /// if `scope` names a step that no side has.
+    fn new(sides: &'a [Side<'a>], scope: &'a Scope) -> Result<Self, Complaint> {
+        assert!(sides.len() >= 2, "there is something to compare");
+        let step_names = &scope.steps;
+        let mut metrics = scope.metrics.clone();
+        if metrics.is_empty() {
+            metrics.push(Metric { direction: scope.direction, ..Metric::MB_PER_S });
+        }
         let mut steps: IndexSet<StepKey> =
             sides.iter().flat_map(|side| side.results_by_step.keys().copied()).collect();
         let has_name = |step: &StepKey, name: &str| step.0.name.eq_ignore_ascii_case(name);
@@ -157,14 +119,14 @@ impl<'a> ComparisonReport<'a> {
         }
         let comparisons =
             metrics.iter().map(|metric| Comparison::new(sides, *metric, &steps)).collect();
-        Ok(Self { comparisons, steps })
+        Ok(Self { comparisons, steps, scope })
     }
 
     pub fn regressions(&self) -> Regressions {
         Regressions::find(&self.comparisons, &self.steps)
     }
 
-    fn sides(&self) -> &'a [ComparisonSide<'a>] {
+    fn sides(&self) -> &'a [Side<'a>] {
         self.comparisons[0].sides
     }
 
@@ -177,7 +139,7 @@ impl<'a> ComparisonReport<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    fn new(sides: &'a [ComparisonSide<'a>], metric: Metric, steps: &IndexSet<StepKey<'a>>) -> Self {
+    fn new(sides: &'a [Side<'a>], metric: Metric, steps: &IndexSet<StepKey<'a>>) -> Self {
         let steps: Vec<StepKey> = steps
             .iter()
             .copied()
@@ -219,39 +181,6 @@ impl<'a> Comparison<'a> {
         }
         Doubts::from_rows(rows)
     }
-
-    /// Returns a side's letter and its drive's model name, such as "B: vertex2-60". An imported drive
-    /// has no model, so its own name is used.
-    fn letter_and_model(&self, side_index: usize) -> String {
-        let drive = self.sides[side_index].drive;
-        let model = if drive.is_imported() { &drive.name } else { &drive.model };
-        format!("{}: {model}", side_letter(side_index))
-    }
-
-    fn charts(&self) -> Vec<Chart> {
-        let charted_steps: Vec<&StepKey> =
-            self.steps.iter().filter(|step| !step.0.is(StepKind::Purge)).collect();
-        let mut figures = Vec::new();
-        for &step in &charted_steps {
-            for (side_index, side) in self.sides.iter().enumerate() {
-                if let Some(series) = side.results_by_step.get(step) {
-                    let name = self.letter_and_model(side_index);
-                    for mut figure in ChartedFigure::from_series(&name, series, self.metric) {
-                        // An imported job is drawn with the step that it matches.
-                        figure.step = step.0;
-                        figures.push(figure);
-                    }
-                }
-            }
-        }
-
-        let mut charts = chart_figures("Comparison", self.metric, &figures);
-        let explanation = "A purge does not test the drive, so it is only in the table.";
-        let purges_left_out =
-            left_out_sentence(charted_steps.len(), self.steps.len(), "steps", explanation);
-        caption_all(&mut charts, purges_left_out);
-        charts
-    }
 }
 
 impl Reportable for ComparisonReport<'_> {
@@ -267,14 +196,18 @@ impl Reportable for ComparisonReport<'_> {
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let mut charts: Vec<Chart> = self.comparisons.iter().flat_map(Comparison::charts).collect();
-        let warnings = self.warnings();
-        if !warnings.is_empty() {
-            let warnings = counted(warnings.len(), "warning");
-            let sentence = format!("The report has {warnings} about this comparison.");
-            caption_all(&mut charts, Some(sentence));
+        let sides = self.sides();
+        let mut charts = Lineup::new(sides, self.scope).charts();
+        let doubts = conditions::chart_doubts(sides, &self.comparisons[0].steps);
+        for chart in &mut charts {
+            chart.warnings.extend(doubts.iter().cloned());
         }
+        chart::sign_all(&mut charts, &Vec::from_iter(sides.iter().map(|side| side.run)));
         charts
+    }
+
+    fn key_figures(&self) -> Vec<KeyFigure> {
+        Lineup::new(self.sides(), self.scope).key_figures()
     }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -8,7 +8,8 @@ use ssdrig_model::event::StepStatus;
 use ssdrig_model::metric::Metric;
 use ssdrig_model::plan::StepKind;
 
-use super::{Comparison, ComparisonSide, Difference, side_letter};
+use super::{Comparison, Difference, side_letter};
+use crate::lineup::Side;
 use crate::step::StepKey;
 
 /// What keeps a comparison from passing. Each entry is a sentence without its full stop.
@@ -103,10 +104,7 @@ impl Regressions {
 
 /// Returns the title of the first of `steps` that failed on `side`, was cut short or is still to
 /// run.
-fn first_unfinished_step<'a>(
-    side: &ComparisonSide<'a>,
-    steps: &IndexSet<StepKey<'a>>,
-) -> Option<String> {
+fn first_unfinished_step<'a>(side: &Side<'a>, steps: &IndexSet<StepKey<'a>>) -> Option<String> {
     let mut rows =
         steps.iter().filter_map(|step| side.results_by_step.get(step)).flat_map(|series| &series.0);
     let row = rows.find(|row| !matches!(row.status, StepStatus::Done | StepStatus::Skipped))?;

@@ -4,6 +4,7 @@ mod csv;
 pub mod html;
 mod junit;
 mod markdown;
+pub mod svg;
 pub(crate) mod terminal;
 
 use std::io::{self, Write};
@@ -13,7 +14,7 @@ use serde_json::Value;
 pub(crate) use self::csv::{CsvWriter, JsonPath};
 pub(crate) use self::junit::{TestCase, TestResult, TestSuite};
 use crate::chart::Chart;
-use crate::document::Document;
+use crate::document::{Document, KeyFigure};
 
 /// Something that a report can be about: a run, a comparison or a campaign.
 ///
@@ -24,8 +25,13 @@ pub trait Reportable {
     /// Returns the tables and sentences for a terminal, Markdown or HTML.
     fn document(&self) -> Document;
 
-    /// Returns the charts for HTML.
+    /// Returns the charts for HTML and for `--charts`.
     fn charts(&self) -> Vec<Chart>;
+
+    /// Returns the figures that open the HTML in large type.
+    fn key_figures(&self) -> Vec<KeyFigure> {
+        Vec::new()
+    }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()>;
 
@@ -107,7 +113,7 @@ impl Format {
             }
             Self::Table => terminal::render(&report.document(), terminal_width),
             Self::Markdown => markdown::render(&report.document()),
-            Self::Html => html::render(&report.document(), &report.charts()),
+            Self::Html => html::render(report),
             Self::Junit => junit::render(&report.junit_suites()),
         };
         out.write_all(text.as_bytes())

@@ -5,11 +5,10 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use ssdrig_model::doubt::Doubts;
 use ssdrig_model::metric::{Direction, Metric};
-use ssdrig_model::plan::{Access, Point, Report, StepKind, StepOutline};
+use ssdrig_model::plan::{Access, Report, StepKind, StepOutline};
 use ssdrig_model::results::{Results, Row, Series};
 
 use super::{ReportLine, ReportTable, line_json};
-use crate::chart::{Chart, ChartedFigure, chart_figures};
 use crate::footnotes::Footnotes;
 use crate::step::{self, PointKey};
 use crate::table::{Column, Table};
@@ -77,22 +76,6 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
     report_table
 }
 
-/// Returns a chart of the MB/s of each direction.
-pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
-    let lines = grid_lines(report, results);
-    let mut charts = Vec::new();
-    for (index, (_, direction)) in Direction::NAMES.into_iter().enumerate() {
-        let [metric, ..] = metrics_of(report, direction);
-        let mut figures = Vec::new();
-        for series in lines.iter().filter_map(|line| line.series[index].as_ref()) {
-            let drive_name = display::drive_address(series.last().drive);
-            figures.extend(ChartedFigure::from_series(&drive_name, series, metric));
-        }
-        charts.extend(chart_figures(super::title(report), metric, &figures));
-    }
-    charts
-}
-
 /// Returns a table with columns for every direction. The columns that stay empty are not shown.
 fn empty_table() -> Table {
     let mut columns = vec![Column::text("drive"), Column::text("test")];
@@ -137,7 +120,7 @@ fn grid_lines<'a>(report: &Report, results: &'a Results) -> Vec<GridLine<'a>> {
             bay: row.id.bay,
             drive_name: row.drive.map(|drive| drive.name.as_str()),
             pattern: access_pattern(row.step),
-            settings: PointKey::new(&settings(row.step)),
+            settings: PointKey::new(&step::settings(row.step)),
             stream: row.step.position.stream.as_deref(),
         };
         let lines = lines_by_test.entry(key).or_default();
@@ -167,19 +150,6 @@ fn access_pattern(step: &StepOutline) -> &str {
     }
 }
 
-/// Returns the settings that tell `step` from other tests: its swept values, and those of its load.
-fn settings(step: &StepOutline) -> Point {
-    let mut settings = step.point.without("do");
-    let load = step.workload.as_ref().map(|workload| workload.point()).unwrap_or_default();
-    for coordinate in load.0 {
-        let is_one_worker = coordinate.key == "workers" && coordinate.number == Some(1);
-        if !is_one_worker && !settings.has(&coordinate.key) {
-            settings.0.push(coordinate);
-        }
-    }
-    settings
-}
-
 impl<'a> GridLine<'a> {
     fn all_series(&self) -> impl Iterator<Item = &Series<'a>> {
         self.series.iter().flatten()
@@ -189,7 +159,7 @@ impl<'a> GridLine<'a> {
     /// names that the plan gave to the steps come first.
     fn label(&self) -> String {
         let step = self.row.step;
-        let mut label = step::with_block_size(access_pattern(step), &settings(step));
+        let mut label = step::with_block_size(access_pattern(step), &step::settings(step));
         if let Some(stream) = &step.position.stream {
             label += &format!(", stream {stream}");
         }

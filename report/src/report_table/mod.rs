@@ -3,10 +3,9 @@
 //! report, which a run gets because of what it does, without asking.
 
 pub(crate) mod batch;
-mod cliff;
+pub(crate) mod cliff;
 mod endurance;
 mod grid;
-mod latency_curve;
 pub(crate) mod power_loss;
 mod recovery;
 mod retention;
@@ -23,14 +22,14 @@ use ssdrig_model::plan::{Report, ReportKind};
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 
-use crate::chart::{Chart, caption_all, left_out_sentence};
+use crate::chart::{self, Chart, Topic};
 use crate::document::{Finding, Section};
 use crate::footnotes::Footnotes;
 use crate::table::Table;
 use crate::{display, json};
 
 /// At most this many of a report's lines get a chart of their own.
-const MAX_CHARTED_LINES: usize = 16;
+const MAX_CHARTED_LINES: usize = 32;
 
 /// The finding that takes the place of any conclusion when the run tested a file and not a drive.
 const FILE_FINDING: &str =
@@ -46,6 +45,8 @@ pub(crate) struct ReportTable {
     remarks: Vec<String>,
     findings: Vec<Finding>,
     json_lines: Vec<Value>,
+    /// See [`Section::concern`].
+    concern: Option<&'static str>,
 }
 
 /// One line of a [`ReportTable`], as it is added.
@@ -92,7 +93,8 @@ impl ReportTable {
 
 /// Returns the table and the findings of `report`, for people.
 pub(crate) fn section(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Section {
-    let ReportTable { table, remarks, findings, .. } = ReportTable::new(report, results, footnotes);
+    let ReportTable { table, remarks, findings, concern, .. } =
+        ReportTable::new(report, results, footnotes);
     // These reports show several metrics, so their units are in their tables instead.
     let title = if matches!(
         report.kind,
@@ -103,7 +105,7 @@ pub(crate) fn section(report: &Report, results: &Results, footnotes: &mut Footno
         format!("{} ({})", title(report), display::unit(report.metric))
     };
     let is_verdict = matches!(report.kind, ReportKind::Batch | ReportKind::Endurance);
-    Section { title, table, remarks, findings, is_detail: false, is_verdict }
+    Section { title, table, remarks, findings, is_detail: false, is_verdict, concern }
 }
 
 /// Returns the figures and the findings of `report`, for programs.
@@ -177,37 +179,27 @@ pub(crate) fn automatic_json(results: &Results) -> impl Iterator<Item = Value> +
     })
 }
 
+/// Returns the charts that only this kind of report has. The `lineup` module draws the others.
 pub(crate) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
-    match report.kind {
-        ReportKind::Table | ReportKind::Recovery => summary::charts(report, results),
+    let charts = match report.kind {
         ReportKind::Scaling => scaling::charts(report, results),
         ReportKind::Cliff => cliff::charts(report, results),
         ReportKind::SteadyState => steady_state::charts(report, results),
-        ReportKind::Grid => grid::charts(report, results),
-        ReportKind::LatencyCurve => latency_curve::charts(report, results),
-        ReportKind::Batch | ReportKind::Endurance => Vec::new(),
-    }
+        _ => Vec::new(),
+    };
+    chart::limit_charts(charts, MAX_CHARTED_LINES)
 }
 
-/// Keeps the first [`MAX_CHARTED_LINES`] of `charts`. Their captions say how many more there are.
-fn limit_charts(charts: impl Iterator<Item = Chart>) -> Vec<Chart> {
-    let mut kept = Vec::new();
-    let mut total = 0;
-    for chart in charts {
-        total += 1;
-        if kept.len() < MAX_CHARTED_LINES {
-            kept.push(chart);
-        }
+/// Files a `chart` of one drive under that drive, if the run has others.
+fn under_its_drive(mut chart: Chart, row: &Row, results: &Results) -> Chart {
+    if results.run.header.bays > 1 && !results.run.header.is_striped() {
+        chart.topic = Topic::Drive(display::drive_name(row.drive));
     }
-
-    let explanation = "The report's table has a line for each, and its JSON has their data.";
-    let sentence = left_out_sentence(kept.len(), total, "charts of this kind", explanation);
-    caption_all(&mut kept, sentence);
-    kept
+    chart
 }
 
 /// Returns the title that the plan gave to `report`, or else the default for its kind.
-fn title(report: &Report) -> &str {
+pub(crate) fn title(report: &Report) -> &str {
     let default_title = match report.kind {
         ReportKind::Table => "Summary",
         ReportKind::Recovery => "Recovery",

@@ -14,8 +14,10 @@ use ssdrig_model::plan::{BAYS_KEY, Report, StepOutline};
 use ssdrig_model::results::{DirectionTotal, GroupTotal, Results, Row};
 use ssdrig_model::text::counted;
 
-use super::{ReportLine, ReportTable, limit_charts};
-use crate::chart::{Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, left_out_sentence};
+use super::{ReportLine, ReportTable};
+use crate::chart::{
+    Axis, Chart, Colour, Curve, CurveStyle, LinePlot, MAX_CURVES, Plot, left_out_sentence,
+};
 use crate::display;
 use crate::footnotes::Footnotes;
 use crate::json;
@@ -100,7 +102,7 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
 }
 
 pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
-    limit_charts(sweeps(report, results).iter().filter_map(|sweep| sweep.chart(report)))
+    sweeps(report, results).iter().filter_map(|sweep| sweep.chart(report)).collect()
 }
 
 /// Groups the totals of the report's steps into sweeps. The totals of one sweep differ only in
@@ -307,13 +309,19 @@ impl BaySweep<'_> {
     fn chart(&self, report: &Report) -> Option<Chart> {
         let [first, .., last] = &self.levels[..] else { return None };
 
-        let mut curves =
-            vec![self.curve("total", CurveStyle::LineWithDots, |level| Some(level.total_mb_per_s))];
+        let mut curves = vec![
+            self.curve("total", CurveStyle::LineWithDots, |level| Some(level.total_mb_per_s))
+                .drawn_with(Colour::Ink.into()),
+        ];
         // The total's curve takes one of the chart's colours, which leaves one fewer for the bays.
-        let charted_bays = last.each_mb_per_s.len().min(MAX_SERIES - 1);
+        let charted_bays = last.each_mb_per_s.len().min(MAX_CURVES - 1);
         for bay in 0..charted_bays {
             let rate = |level: &Level| level.each_mb_per_s.get(bay).copied();
-            curves.push(self.curve(&format!("bay {}", bay + 1), CurveStyle::LineWithDots, rate));
+            let curve = self.curve(&format!("bay {}", bay + 1), CurveStyle::LineWithDots, rate);
+            curves.push(match last.rows.get(bay).and_then(|row| row.drive) {
+                Some(drive) => curve.standing_for(drive),
+                None => curve,
+            });
         }
         let ideal_rate = |level: &Level| Some(level.total_mb_per_s / level.efficiency);
         curves.push(self.curve("ideal", CurveStyle::Reference, ideal_rate));
@@ -323,7 +331,7 @@ impl BaySweep<'_> {
         let title = format!(
             "{}: {}{}",
             super::title(report),
-            step::describe(&self.step),
+            step::title(&[&self.step]),
             step::describe_round_and_repeat(&self.step.position)
         );
 
@@ -335,6 +343,8 @@ impl BaySweep<'_> {
             explanation,
         );
         let mut chart = Chart::from_rows(title, &self.rows, plot)
+            .with_subtitle(["MB/s: higher is better"])
+            .with_subtitle(step::details(&[&self.step]))
             .with_caption(bays_left_out)
             .with_caption(self.levels_left_out());
         chart.prepend_caption(

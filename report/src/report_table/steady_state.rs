@@ -14,8 +14,8 @@ use ssdrig_model::plan::{Report, SteadyLimits, StepOutline};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::steady::{SteadyStateWindow, WINDOW_ROUNDS};
 
-use super::{ReportLine, ReportTable, limit_charts, line_json};
-use crate::chart::{Axis, Band, Chart, Curve, CurveStyle, LinePlot, Plot};
+use super::{ReportLine, ReportTable, line_json, under_its_drive};
+use crate::chart::{Axis, Band, Chart, Curve, CurveStyle, LinePlot, Pen, Plot};
 use crate::display::{self, percent};
 use crate::footnotes::Footnotes;
 use crate::table::{Column, Table};
@@ -59,6 +59,9 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
         for figure in &rounds.tracked {
             report_table.table.add_row(figure.cells(rounds.row, footnotes));
         }
+        if rounds.row.measurement.and_then(|it| it.rounds?.steady) == Some(false) {
+            report_table.concern = Some("completed, but not steady");
+        }
         report_table.add_line(rounds.report_line(), footnotes);
     }
     report_table
@@ -66,9 +69,11 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
 
 pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
     let charts = rounds_results(report, results).flat_map(|RoundsResult { row, tracked }| {
-        tracked.into_iter().filter_map(move |figure| figure.chart(report, row))
+        tracked.into_iter().filter_map(move |figure| {
+            Some(under_its_drive(figure.chart(report, row)?, row, results))
+        })
     });
-    limit_charts(charts)
+    charts.collect()
 }
 
 /// Returns each of the report's `rounds` steps on each drive, without the attempts that a retry has
@@ -270,8 +275,10 @@ impl<'a> TrackedFigure<'a> {
         let last_round = self.values.len() as f64;
         let by_round = (1..).map(f64::from).zip(self.values.iter().copied());
 
-        let mut curves =
-            vec![Curve::with_gaps(step::describe(self.step), CurveStyle::LineWithDots, by_round)];
+        let mut curves = vec![
+            Curve::with_gaps("each round", CurveStyle::LineWithDots, by_round)
+                .drawn_with(Pen::of(rounds_row.drive)),
+        ];
         let mut bands = Vec::new();
         if let Some(window) = self.window {
             let first_round = last_round + 1.0 - WINDOW_ROUNDS as f64;
@@ -286,12 +293,14 @@ impl<'a> TrackedFigure<'a> {
             return None;
         }
         let title = format!(
-            "{}{}, on {}",
+            "{}: {}{}",
             super::title(report),
+            step::title(&[self.step]),
             step::describe_round_and_repeat(&rounds_row.step.position),
-            display::drive_address(rounds_row.drive)
         );
-        Some(Chart::from_rows(title, &self.all_rows, Plot::Lines(plot)))
+        let chart = Chart::from_rows(title, &self.all_rows, Plot::Lines(plot));
+        let reading = "The drive is steady once five rounds in a row stay level";
+        Some(chart.with_subtitle([reading]).with_subtitle(step::details(&[self.step])))
     }
 }
 

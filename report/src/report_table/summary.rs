@@ -12,8 +12,7 @@ use ssdrig_model::metric::Metric;
 use ssdrig_model::plan::{Coordinate, Point, Report, ReportKind};
 use ssdrig_model::results::{Results, Row, Series};
 
-use super::{ReportLine, ReportTable, latency_curve, line_json, recovery, spare_area};
-use crate::chart::{Chart, ChartedFigure, chart_figures};
+use super::{ReportLine, ReportTable, line_json, recovery, spare_area};
 use crate::display;
 use crate::footnotes::Footnotes;
 use crate::step::PointKey;
@@ -38,6 +37,9 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
     let mut grid = Grid::default();
     for line in &lines {
         grid.add_cells(report, line, footnotes);
+        if report.kind == ReportKind::Recovery && recovery::stayed_slow(report, line) {
+            report_table.concern = Some("completed, but did not recover");
+        }
         report_table.add_line(report_line(report, line, &lines, results), footnotes);
     }
     report_table.table = grid.into_table();
@@ -47,18 +49,6 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
         report_table.remarks.push(display::INTERVAL_EXPLANATION.to_owned());
     }
     report_table
-}
-
-pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
-    let lines = summary_lines(report, results);
-    let mut figures = Vec::new();
-    for step_index in 0..report.steps.len() {
-        for series in lines.iter().filter_map(|line| line.series[step_index].as_ref()) {
-            let drive_name = display::drive_address(series.last().drive);
-            figures.extend(ChartedFigure::from_series(&drive_name, series, report.metric));
-        }
-    }
-    chart_figures(super::title(report), report.metric, &figures)
 }
 
 /// Groups the results of the report's steps by drive, point and stream.
@@ -119,7 +109,7 @@ fn report_line(
     }
     let mut fields = json!({"values": means, "margins": margins, "flush_values": flush_means});
     if report.kind == ReportKind::LatencyCurve {
-        let metric = latency_curve::iops_metric(report);
+        let metric = Metric { direction: report.metric.direction, ..Metric::IOPS };
         let iops = |series: &Option<Series>| Some(series.as_ref()?.estimate(metric)?.mean);
         fields["iops"] = line.series.iter().map(iops).collect();
     }

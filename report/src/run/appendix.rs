@@ -26,6 +26,7 @@ pub(super) fn sections(run: &Run) -> Vec<Section> {
 pub(crate) fn drives_section<'a>(drives: impl Iterator<Item = &'a Drive>) -> Section {
     let mut table = Table::new([
         Column::text("drive"),
+        Column::text("address"),
         Column::text("model"),
         Column::figures("size"),
         Column::text("serial"),
@@ -41,6 +42,7 @@ pub(crate) fn drives_section<'a>(drives: impl Iterator<Item = &'a Drive>) -> Sec
         let machine = drive.machine.clone().filter(|machine| *machine != drive.model);
         table.add_row([
             display::drive_label(Some(drive)),
+            if drive.look.is_some() { drive.address() } else { String::new() },
             drive.model.clone(),
             if drive.is_imported() { String::new() } else { rough_size(drive.capacity_bytes) },
             drive.serial.clone().unwrap_or_default(),

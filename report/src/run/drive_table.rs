@@ -19,12 +19,12 @@ use ssdrig_model::results::{Row, StreamTotal};
 use ssdrig_model::text::counted;
 use ssdrig_model::units::{rough_duration, rough_size};
 
-use super::charts::rate_sparkline;
 use super::imported;
 use crate::chart::left_out_sentence;
 use crate::display::{self, NOT_AVAILABLE};
 use crate::document::Section;
 use crate::footnotes::Footnotes;
+use crate::rollups::rate_sparkline;
 use crate::table::{Column, Table};
 
 /// The cells that are about a whole step. Only the step's first line has them.

@@ -3,12 +3,13 @@
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
-use ssdrig_model::event::RowId;
+use ssdrig_model::event::{Outcome, RowId};
 use ssdrig_model::gate_result::GateResult;
+use ssdrig_model::plan::Figure;
 use ssdrig_model::run::Run;
 
 use crate::display::{self, NOT_AVAILABLE};
-use crate::document::Section;
+use crate::document::{FailedGate, Section};
 use crate::footnotes::Footnotes;
 use crate::json;
 use crate::status::Badge;
@@ -35,7 +36,46 @@ pub(super) fn section(run: &Run, footnotes: &mut Footnotes) -> Section {
             footnotes.mark(&gate.doubts).into(),
         ]);
     }
-    Section::new("Gates", table)
+    // A gate that could not decide is as much part of the answer as one that failed.
+    let is_undecided = |gate: &GateResult| gate.outcome == Outcome::Unproven;
+    Section {
+        is_verdict: run.gate_results.iter().any(is_undecided),
+        ..Section::new("Gates", table)
+    }
+}
+
+/// Returns the gates that failed, as the top of a page shows them.
+pub(super) fn failures(run: &Run, footnotes: &mut Footnotes) -> Vec<FailedGate> {
+    let mut failures = Vec::new();
+    for gate in run.gate_results.iter().filter(|gate| gate.outcome == Outcome::GateFailed) {
+        let drive = checked_drive(run, gate);
+        let mut label = display::drive_label(drive);
+        // Whoever must pull the drive needs its slot, whatever the report calls it.
+        if let Some(drive) = drive.filter(|it| it.look.is_some() && !it.is_simulated()) {
+            label += &format!(" ({})", drive.address());
+        }
+        failures.push(FailedGate {
+            drive: label,
+            step: gate.title.clone(),
+            figure: checked_figure(gate).unwrap_or_default(),
+            unit: display::unit(gate.metric),
+            limit: limit_phrase(gate),
+            reason: format!("{}.", gate.reason),
+            notes: footnotes.mark(&gate.doubts),
+        });
+    }
+    failures
+}
+
+/// Says which figures pass a gate, such as "at least 250.0".
+pub fn limit_phrase(gate: &GateResult) -> String {
+    let format = |limit: Figure| display::metric_value(gate.metric, limit.0);
+    match (gate.minimum.map(format), gate.maximum.map(format)) {
+        (Some(minimum), Some(maximum)) => format!("{minimum} to {maximum}"),
+        (Some(minimum), None) => format!("at least {minimum}"),
+        (None, Some(maximum)) => format!("at most {maximum}"),
+        (None, None) => String::new(),
+    }
 }
 
 pub(super) fn to_json(run: &Run) -> Value {

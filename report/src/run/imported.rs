@@ -1,25 +1,20 @@
 //! What the report of a run says only if the run was imported from fio's output.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{FioFigures, FioJob, FioLatency, Measurement};
-use ssdrig_model::metric::{Metric, MetricKind};
 use ssdrig_model::plan::StepOutline;
-use ssdrig_model::results::{Results, Row, Series};
+use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::counted;
 
-use crate::chart::{Chart, ChartedFigure, caption_all, chart_figures};
 use crate::display;
 use crate::document::Section;
-use crate::step::{self, PointKey};
+use crate::step;
 use crate::table::{Column, Table};
-
-/// The jobs of one kind are charted together, whatever their names, if they have this many points.
-const MIN_SWEEP_POINTS: usize = 3;
 
 fn fio_job<'a>(row: &Row<'a>) -> Option<&'a FioJob> {
     row.measurement?.fio.as_deref()
@@ -153,60 +148,4 @@ fn latency_json(figures: FioFigures, histogram: &Histogram) -> Value {
         "percentiles_of": figures.percentiles_of.map(FioLatency::name),
         "percentiles_us": percentiles,
     })
-}
-
-/// Returns the charts that a plan's reports would have asked for. Jobs that sweep a setting get
-/// lines, and the others get bars.
-pub(super) fn charts(results: &Results) -> Vec<Chart> {
-    let all_series = results.series();
-    let steps = steps_to_chart(&all_series);
-
-    let mut charts = Vec::new();
-    let p99 = MetricKind::P99Latency.into();
-    for metric in [Metric::IOPS, Metric::MB_PER_S, Metric::MEAN_LATENCY, p99] {
-        let mut figures = Vec::new();
-        for (series, step) in all_series.iter().zip(&steps) {
-            let drive_name = display::drive_address(series.last().drive);
-            for mut figure in ChartedFigure::from_series(&drive_name, series, metric) {
-                figure.step = step;
-                figures.push(figure);
-            }
-        }
-
-        let mut metric_charts = chart_figures("fio's results", metric, &figures);
-        if metric.is_latency() {
-            caption_all(&mut metric_charts, latency_remark(&results.rows));
-        }
-        charts.extend(metric_charts);
-    }
-    charts
-}
-
-/// Returns the step under which to chart each series. A script often gives every job of a sweep a
-/// name of its own, such as `qd32`, so the jobs of one kind lose their names if their points alone
-/// tell them apart.
-fn steps_to_chart(all_series: &[Series]) -> Vec<StepOutline> {
-    let mut points_by_kind = HashMap::<&str, HashSet<PointKey>>::new();
-    let mut seen = HashSet::new();
-    let mut kinds_that_need_names = HashSet::new();
-    for series in all_series {
-        let Row { id, step, .. } = series.last();
-        let point = PointKey::new(&step.point);
-        points_by_kind.entry(&step.kind_name).or_default().insert(point.clone());
-        if !seen.insert((id.bay, point, &step.position.stream)) {
-            kinds_that_need_names.insert(step.kind_name.as_str());
-        }
-    }
-
-    let mut steps = Vec::new();
-    for series in all_series {
-        let mut step = series.last().step.clone();
-        let kind = step.kind_name.as_str();
-        if points_by_kind[kind].len() >= MIN_SWEEP_POINTS && !kinds_that_need_names.contains(kind) {
-            step.name = kind.to_owned();
-            step.point = step.point.without("do");
-        }
-        steps.push(step);
-    }
-    steps
 }

@@ -20,13 +20,16 @@ use ssdrig_model::plan::ReportKind;
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 
+pub use self::charts::course_charts;
+pub use self::gates::limit_phrase;
 pub use self::samples::SampleStream;
 use crate::chart::Chart;
-use crate::document::{Document, Finding, Section, Warning};
+use crate::document::{Document, Finding, KeyFigure, Section, Warning};
 use crate::footnotes::Footnotes;
 use crate::format::{CsvWriter, Reportable, TestSuite, terminal};
+use crate::lineup::{Lineup, Scope, Side};
 use crate::report_table::batch;
-use crate::status::{Badge, RunStatus};
+use crate::status::{Badge, RunStatus, Tone};
 use crate::{display, health, report_table};
 
 impl Reportable for Results<'_> {
@@ -45,9 +48,11 @@ impl Reportable for Results<'_> {
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let mut charts = if self.run.is_imported() { imported::charts(self) } else { Vec::new() };
-        charts.extend(charts::all(self));
-        charts
+        charts::all(self)
+    }
+
+    fn key_figures(&self) -> Vec<KeyFigure> {
+        Lineup::new(&Side::all_in(self), &Scope::default()).key_figures()
     }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -82,7 +87,7 @@ pub fn render_reports_only(results: &Results, terminal_width: Option<usize>) -> 
     Some(format!("{text}\n`ssdrig report {}` shows every step and percentile.\n", run.header.id))
 }
 
-fn document(results: &Results, sections: Vec<Section>, footnotes: Footnotes) -> Document {
+fn document(results: &Results, sections: Vec<Section>, mut footnotes: Footnotes) -> Document {
     let run = results.run;
     let mut title_detail = format!("seed {}", run.header.seed);
     let mut appendix = appendix::sections(run);
@@ -93,6 +98,7 @@ fn document(results: &Results, sections: Vec<Section>, footnotes: Footnotes) -> 
 
     let mut introduction = introduction(run);
     let mut warnings = damage_warnings(run);
+    let mut failed_gates_warning = None;
     let has_batch_report = batch::reports_of(run).next().is_some();
     for report in batch::reports_of(run) {
         let (summary, lines) = batch::headline(report, results);
@@ -101,8 +107,13 @@ fn document(results: &Results, sections: Vec<Section>, footnotes: Footnotes) -> 
     }
     // A batch report has given the same reasons drive by drive.
     if !has_batch_report {
-        for reason in run.reasons() {
-            warnings.push(Warning { label: "Why", text: reason.to_owned() });
+        for (outcome, reason) in run.reasons_with_outcomes() {
+            let tone = Badge::verdict(outcome).tone;
+            let warning = Warning { label: "Why", tone, text: reason.to_owned() };
+            if outcome == Outcome::GateFailed {
+                failed_gates_warning = Some(warnings.len());
+            }
+            warnings.push(warning);
         }
     }
     Document {
@@ -111,12 +122,27 @@ fn document(results: &Results, sections: Vec<Section>, footnotes: Footnotes) -> 
         title_detail: Some(title_detail),
         introduction,
         warnings,
+        failed_gates: gates::failures(run, &mut footnotes),
+        failed_gates_warning,
         repeats_heading: has_batch_report,
         sections,
         footnotes: footnotes.finish(),
         appendix,
         code_blocks: appendix::code_blocks(run),
     }
+}
+
+/// Returns a sentence for the charts of a run that has not got through its plan.
+pub(crate) fn unfinished_sentence(run: &Run) -> Option<String> {
+    let id = run.header.id;
+    let Some(outcome) = run.outcome() else { return Some(format!("Run {id} has not ended yet.")) };
+    let is_about_gates = run.gate_results.iter().any(|gate| gate.outcome == outcome);
+    if outcome == Outcome::Passed || is_about_gates {
+        return None;
+    }
+    let status = RunStatus::new(run.state(), Some(outcome)).name();
+    let reason = run.reasons().first().map(|reason| format!(": {reason}")).unwrap_or_default();
+    Some(format!("Run {id} did not pass ({status}){}.", reason.trim_end_matches('.')))
 }
 
 fn status_badge(run: &Run) -> Badge {
@@ -154,7 +180,11 @@ fn introduction(run: &Run) -> Vec<String> {
 fn damage_warnings(run: &Run) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for damage in &run.damage {
-        warnings.push(Warning { label: "Damaged", text: damage.description.clone() });
+        warnings.push(Warning {
+            label: "Damaged",
+            tone: Tone::Bad,
+            text: damage.description.clone(),
+        });
     }
     warnings
 }

@@ -4,7 +4,8 @@
 //! Charts are drawn as SVG when the page is made, so they print sharply, follow the reader's theme,
 //! and need no script.
 
-mod svg;
+mod article;
+mod figure;
 
 use std::sync::LazyLock;
 
@@ -13,15 +14,12 @@ use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 use sha2::{Digest, Sha256};
 use ssdrig_model::text::printable;
 
-pub use self::svg::{chart_figure, sparkline};
-use crate::chart::Chart;
-use crate::display::printable_lines;
-use crate::document::{Document, Finding, Footnote, Fragment, Section, split_at_backticks};
+pub use self::article::article;
+pub use self::figure::{chart_figure, sparkline};
+use super::Reportable;
+use crate::chart::dark_theme_css;
+use crate::document::{Fragment, split_at_backticks};
 use crate::status::{Badge, Tone};
-use crate::table::{Content, TableCell};
-
-/// A cell's text may wrap if it is longer than this.
-const LONG_CELL_BYTES: usize = 40;
 
 const FAVICON_URL: &str = "data:image/svg+xml,\
     %3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E\
@@ -39,8 +37,8 @@ pub struct PageTemplate {
 impl PageTemplate {
     /// Makes a template that has a report's own style and script, followed by the extra ones.
     pub fn new(extra_style: &str, extra_script: &str) -> Self {
-        let style = [include_str!("page.css"), extra_style].concat();
-        let script = [include_str!("save.js"), extra_script].concat();
+        let style = [include_str!("page.css"), &dark_theme_css(), extra_style].concat();
+        let script = [include_str!("charts.js"), extra_script].concat();
         let script_hash = BASE64_STANDARD.encode(Sha256::digest(&script));
         let security_policy = format!(
             "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script_hash}'; \
@@ -87,14 +85,17 @@ impl Render for Badge {
     /// Renders the badge. Its colour and its sign only repeat what its text says.
     fn render(&self) -> Markup {
         let Self { text, tone } = *self;
-        let tone_class = match tone {
-            Tone::Good => "good",
-            Tone::Bad => "bad",
-            Tone::Unsure => "unsure",
-            Tone::Active => "active",
-            Tone::Neutral => "quiet",
-        };
-        html! { span.badge.(tone_class) { (Text(text)) } }
+        html! { span.badge.(tone_class(tone)) { (Text(text)) } }
+    }
+}
+
+fn tone_class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Good => "good",
+        Tone::Bad => "bad",
+        Tone::Unsure => "unsure",
+        Tone::Active => "active",
+        Tone::Neutral => "quiet",
     }
 }
 
@@ -111,109 +112,7 @@ pub fn prose(sentence: &str) -> Markup {
 }
 
 /// Renders a report as a whole page.
-pub(super) fn render(document: &Document, charts: &[Chart]) -> String {
+pub(super) fn render(report: &dyn Reportable) -> String {
     static TEMPLATE: LazyLock<PageTemplate> = LazyLock::new(|| PageTemplate::new("", ""));
-    TEMPLATE.page(&document.title, html! { main { (article(document, charts)) } })
-}
-
-/// Renders a report without the page around it, so that the dashboard can put the report in a page
-/// of its own.
-pub fn article(document: &Document, charts: &[Chart]) -> Markup {
-    let findings = document.findings();
-    let (verdicts, other_sections): (Vec<_>, Vec<_>) =
-        document.sections_in_page_order().into_iter().partition(|section| section.is_verdict);
-    html! {
-        h1 {
-            (Text(&document.title))
-            @if let Some(status) = document.status { " " (status) }
-        }
-        @for paragraph in &document.introduction {
-            p.lead { (Text(paragraph)) }
-        }
-        @for warning in &document.warnings {
-            p.doubt { b { (warning.label) ": " } (prose(&warning.text)) }
-        }
-
-        @if !findings.is_empty() { (render_findings(&findings)) }
-        @for section in verdicts { (render_section(section)) }
-        @if !document.footnotes.is_empty() { (render_footnotes(&document.footnotes)) }
-        @if !charts.is_empty() {
-            h2 { "Charts" }
-            @for chart in charts { (chart_figure(chart)) }
-        }
-
-        @for section in other_sections { (render_section(section)) }
-        @for block in &document.code_blocks {
-            h2 { (Text(&block.title)) }
-            pre { (printable_lines(&block.text)) }
-        }
-    }
-}
-
-fn render_findings(findings: &[&Finding]) -> Markup {
-    html! {
-        h2 { "Findings" }
-        ul.findings {
-            @for finding in findings {
-                li { b { (Text(&finding.subject)) ": " } (prose(&finding.text)) }
-            }
-        }
-    }
-}
-
-fn render_footnotes(footnotes: &[Footnote]) -> Markup {
-    html! {
-        h2 { "Notes" }
-        ol.notes {
-            @for footnote in footnotes {
-                li {
-                    b { (Text(&footnote.code)) ": " }
-                    (prose(&footnote.text)) " "
-                    small { (Text(&footnote.locations)) }
-                }
-            }
-        }
-    }
-}
-
-fn render_section(section: &Section) -> Markup {
-    let columns = section.table.filled_columns_without_sparklines();
-    html! {
-        h2 { (Text(&section.title)) }
-        .scrolls {
-            table {
-                thead {
-                    tr {
-                        @for filled in &columns {
-                            @let has_figures = filled.column.content == Content::Figures;
-                            th.number[has_figures] { (Text(&filled.column.title)) }
-                        }
-                    }
-                }
-                tbody {
-                    @for row in section.table.rows() {
-                        tr {
-                            @for filled in &columns {
-                                (render_cell(&row[filled.index], filled.column.content))
-                            }
-                        }
-                    }
-                }
-            }
-        }
-        @for remark in &section.remarks {
-            p { small { (prose(remark)) } }
-        }
-    }
-}
-
-fn render_cell(cell: &TableCell, content: Content) -> Markup {
-    match cell {
-        TableCell::Badge(badge) => html! { td { (badge) } },
-        TableCell::Text(text) if content == Content::Figures => {
-            html! { td.number { (Text(text)) } }
-        }
-        TableCell::Text(text) if text.len() > LONG_CELL_BYTES => html! { td.long { (Text(text)) } },
-        TableCell::Text(text) => html! { td { (Text(text)) } },
-    }
+    TEMPLATE.page(&report.title(), html! { main { (article(report)) } })
 }

@@ -84,7 +84,11 @@ pub(crate) fn headline(report: &Report, results: &Results) -> (String, Vec<Warni
         } else {
             names.join(", ")
         };
-        lines.push(Warning { label, text: format!("{subject}: {text}") });
+        lines.push(Warning {
+            label,
+            tone: verdict.badge().tone,
+            text: format!("{subject}: {text}"),
+        });
     }
     (summary, lines)
 }
@@ -130,6 +134,9 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
              interruption.",
             rough_duration(MIN_STEP_DURATION)
         ));
+    }
+    if drives.iter().any(|judged| judged.verdict == Verdict::Outlier) {
+        report_table.concern = Some("completed, with outliers");
     }
     for judged in drives {
         let mut cells: Vec<TableCell> = vec![

@@ -15,8 +15,10 @@ use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::units::{rough_count, rough_duration, rough_size};
 
 use self::analysis::{MIN_STRETCHES, RateAnalysis, Shape};
-use super::{FILE_FINDING, ReportLine, ReportTable, limit_charts, line_json, ran_on_a_file};
-use crate::chart::{Axis, Band, Chart, Curve, CurveStyle, LinePlot, Plot, left_out_sentence};
+use super::{FILE_FINDING, ReportLine, ReportTable, line_json, ran_on_a_file, under_its_drive};
+use crate::chart::{
+    self, Axis, Band, Chart, Curve, CurveStyle, LinePlot, Pen, Plot, left_out_sentence,
+};
 use crate::display;
 use crate::footnotes::Footnotes;
 use crate::step::{self, StepKey};
@@ -65,7 +67,11 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
 
 pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
     let steps = rounds_of_each_step(report, results);
-    limit_charts(steps.iter().filter_map(|rounds| chart(report, rounds)))
+    let drawn =
+        |rounds: &Series| Some(under_its_drive(chart(report, rounds)?, rounds.last(), results));
+    let mut charts: Vec<Chart> = steps.iter().filter_map(drawn).collect();
+    chart::share_axes(&mut charts);
+    charts
 }
 
 /// Groups the rows of the report's steps by drive, step and repeat. A row is one drive's result in
@@ -221,11 +227,10 @@ fn describe_position(analysis: &RateAnalysis, point: ProfilePoint) -> String {
     format!("{} ({details})", rough_size(point.bytes))
 }
 
-/// Returns a chart of one step's rate against the bytes that it had transferred. Returns `None` if
-/// the step cannot be trusted, or is too short.
-fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
-    let row = rounds.last();
-    let analysis = RateAnalysis::new(&rounds.0, report.metric)?;
+/// Returns a step's rate against the gigabytes that it had transferred. `rows` has one row, or one
+/// for each round. Returns `None` if the step cannot be trusted, or is too short.
+pub(crate) fn rate_curve(rows: &[&Row], metric: Metric) -> Option<Curve> {
+    let analysis = RateAnalysis::new(rows, metric)?;
     let stretch_ends = &analysis.profile.0;
     if stretch_ends.len() < MIN_STRETCHES {
         return None;
@@ -243,11 +248,19 @@ fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
         }
         start_gb = gigabytes(*end);
     }
+    Some(Curve::with_gaps(step::title(&[rows[0].step]), CurveStyle::Line, points))
+}
+
+fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
+    let row = rounds.last();
+    let curve = rate_curve(&rounds.0, report.metric)?.drawn_with(Pen::of(row.drive));
+    let analysis = RateAnalysis::new(&rounds.0, report.metric)?;
+    let stretch_ends = &analysis.profile.0;
 
     let x_label = if analysis.is_write_only { "written (GB)" } else { "transferred (GB)" };
     let x_axis = Axis::linear(x_label, 0.0, gigabytes(*stretch_ends.last()?));
-    let curve = Curve::with_gaps(step::describe(row.step), CurveStyle::Line, points);
-    let mut plot = LinePlot::new(x_axis, &display::unit(report.metric), vec![curve]);
+    let unit = display::unit(report.metric);
+    let mut plot = LinePlot::new(x_axis, &unit, vec![curve]);
 
     let mut conclusion = None;
     if !ran_on_a_file(row) {
@@ -263,10 +276,12 @@ fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
 
     let explanation = "A second that holds a cliff or a stall was partly fast and partly slow, so \
                        it is not drawn. The JSON has it.";
-    let drawn = stretch_ends.len() - edges.len();
+    let drawn = stretch_ends.len() - analysis.edges().len();
     let edges_left_out = left_out_sentence(drawn, stretch_ends.len(), "data points", explanation);
-    let title = format!("{}, on {}", super::title(report), display::drive_address(row.drive));
-    let chart = Chart::from_rows(title, &rounds.0, Plot::Lines(plot));
+    let title = format!("{}, on {}", super::title(report), display::drive_name(row.drive));
+    let chart = Chart::from_rows(title, &rounds.0, Plot::Lines(plot))
+        .with_subtitle([format!("{unit}: higher is better")])
+        .with_subtitle(step::details(&[row.step]));
     Some(chart.with_caption(edges_left_out).with_caption(conclusion))
 }
 

@@ -5,16 +5,18 @@ use std::ops::RangeInclusive;
 use ssdrig_model::results::Row;
 use ssdrig_model::timeline::Rollup;
 
-use super::rollups::{MIN_SAMPLES, drawable_timeline, push_rate_range};
 use super::title_with_drive;
-use crate::chart::{Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, left_out_sentence};
+use crate::chart::{
+    Axis, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Pen, Plot, left_out_sentence,
+};
+use crate::rollups::{MIN_SAMPLES, drawable_timeline, push_rate_range};
 use crate::step;
 
 /// A step counts as one pass over the drive if its bytes, divided by the drive's capacity, are in
 /// this range.
 const ONE_PASS: RangeInclusive<f64> = 0.95..=1.05;
 
-const MAX_CHARTED_PASSES: usize = MAX_SERIES / 2;
+const MAX_CHARTED_PASSES: usize = MAX_CURVES / 2;
 
 /// Returns a chart of the sequential steps that passed over the whole drive once, or `None` if
 /// there is no such step. `bay_rows` are the results of one bay (one drive or striped volume).
@@ -34,12 +36,19 @@ pub(super) fn chart(bay_rows: &[&Row]) -> Option<Chart> {
         return None;
     }
 
+    if let [curve] = &mut curves[..] {
+        curve.pen = Some(Pen::of(rows[0].drive));
+    }
     let explanation = "The chart of the rate over time has them all.";
     let passes_left_out = left_out_sentence(curves.len(), passes, "passes", explanation);
     let x_axis = Axis::linear("share of the capacity done (%)", 0.0, 100.0);
     let plot = Plot::Lines(LinePlot::new(x_axis, "MB/s", curves));
     let title = title_with_drive("Rate across the capacity", &rows);
-    Some(Chart::from_rows(title, &rows, plot).with_caption(passes_left_out))
+    Some(
+        Chart::from_rows(title, &rows, plot)
+            .with_subtitle(["MB/s: higher is better"])
+            .with_caption(passes_left_out),
+    )
 }
 
 /// Returns a row's rate against the share of the capacity that it had transferred. Returns `None`
@@ -65,6 +74,6 @@ fn pass_curve(row: &Row) -> Option<Curve> {
         transferred_bytes += flow.bytes as f64;
         push_rate_range(&mut points, transferred_bytes / capacity_bytes * 100.0, flow);
     }
-    let name = step::describe(row.step) + &step::describe_round_and_repeat(&row.step.position);
+    let name = step::title(&[row.step]) + &step::describe_round_and_repeat(&row.step.position);
     Some(Curve::with_gaps(name, CurveStyle::Line, points))
 }

@@ -7,11 +7,13 @@ use indexmap::IndexMap;
 use ssdrig_model::measurement::{Latencies, Measurement};
 use ssdrig_model::metric::{Direction, Metric};
 use ssdrig_model::percentile::Percentile;
+use ssdrig_model::plan::StepKind;
 use ssdrig_model::results::{Row, Series};
 
 use super::title_with_drive;
 use crate::chart::{
-    Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, caption_all, left_out_sentence,
+    Axis, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Plot, caption_all, left_out_sentence,
+    number_parts,
 };
 use crate::run::imported;
 use crate::{display, step};
@@ -33,7 +35,10 @@ struct LatencyCurve<'a> {
 pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<Chart> {
     let mut curves = Vec::new();
     let mut measured_count = 0;
-    for series in bay_series {
+    let is_test = |series: &&Series| {
+        !matches!(series.last().step.kind(), Some(StepKind::Fill | StepKind::Precondition))
+    };
+    for series in bay_series.iter().filter(is_test) {
         for (name, latencies_of) in measured_latencies(series) {
             measured_count += 1;
             let curve = percentile_curve(name, series, latencies_of);
@@ -47,12 +52,13 @@ pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<
     let mut shown_count = 0;
     for group in group_into_charts(curves).into_iter().take(MAX_CHARTS.div_ceil(bay_count)) {
         // A group with too many curves shows an evenly spaced selection of them.
-        let stride = group.len().div_ceil(MAX_SERIES);
+        let stride = group.len().div_ceil(MAX_CURVES);
         let selection: Vec<LatencyCurve> = group.into_iter().step_by(stride).collect();
         shown_count += selection.len();
         charts.push(chart(selection));
     }
 
+    number_parts(&mut charts);
     let explanation = "The CSV and the JSON have the percentiles of every step.";
     let sentence =
         left_out_sentence(shown_count, measured_count, "latency curves of this drive", explanation);
@@ -72,7 +78,7 @@ fn measured_latencies(series: &Series) -> Vec<(String, LatenciesOf)> {
         return Vec::new();
     }
 
-    let name = step::describe(series.last().step);
+    let name = step::title(&[series.last().step]);
     let mut kinds: Vec<(String, LatenciesOf)> =
         vec![(name.clone(), Measurement::headline_latencies)];
     // Without JSON+, fio's percentiles for reads and for writes cannot be put together.
@@ -121,7 +127,7 @@ fn percentile_curve(name: String, series: &Series, latencies_of: LatenciesOf) ->
 
 /// Splits `curves` into the groups that share a chart.
 fn group_into_charts(curves: Vec<LatencyCurve>) -> Vec<Vec<LatencyCurve>> {
-    let fit_in_one_chart = curves.len() <= MAX_SERIES;
+    let fit_in_one_chart = curves.len() <= MAX_CURVES;
     let mut by_swept_step: IndexMap<&str, Vec<LatencyCurve>> = IndexMap::new();
     let mut others = Vec::new();
     for curve in curves {
@@ -149,24 +155,14 @@ fn chart(latency_curves: Vec<LatencyCurve>) -> Chart {
     }
 
     let x_axis = Axis::categorical("percentile", Percentile::ALL.map(Percentile::number));
-    let mut plot = LinePlot::new(x_axis, "latency", curves);
+    let mut plot = LinePlot::new(x_axis, "latency, µs", curves);
     plot.use_logarithmic_y_axis();
-    for tick in &mut plot.y_axis.ticks {
-        tick.label = latency_tick_label(tick.value);
-    }
 
-    let mut chart = Chart::from_rows(title_with_drive("Latency", &rows), &rows, Plot::Lines(plot));
+    let title = title_with_drive("Latency by percentile", &rows);
+    let mut chart =
+        Chart::from_rows(title, &rows, Plot::Lines(plot)).with_subtitle(["Lower is better"]);
     if chart.simulated_label.is_some() {
         chart.prepend_caption(display::SIMULATED_TAIL_WARNING);
     }
     chart.with_caption(imported::latency_remark(rows))
-}
-
-/// Formats a tick, which is at a power of ten, in the unit that suits it.
-fn latency_tick_label(latency_us: f64) -> String {
-    match latency_us {
-        ..999.0 => format!("{latency_us} µs"),
-        ..999_000.0 => format!("{} ms", latency_us / 1e3),
-        _ => format!("{} s", latency_us / 1e6),
-    }
 }

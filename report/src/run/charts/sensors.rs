@@ -8,11 +8,11 @@ use ssdrig_model::results::Row;
 use ssdrig_model::run::Run;
 
 use super::step_times::{BandedPlot, timed_steps};
-use crate::chart::{self, Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot};
+use crate::chart::{self, Axis, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Pen, Plot};
 use crate::display;
 
 /// Returns charts of every drive whose temperature was read at least twice. The drives share as few
-/// charts as the number of colours allows.
+/// charts as can be read. A temperature that never changed is not worth a chart.
 pub(super) fn temperature_charts(run: &Run) -> Vec<Chart> {
     let mut drive_curves = Vec::new();
     for (drive, readings) in run.health_histories() {
@@ -24,17 +24,22 @@ pub(super) fn temperature_charts(run: &Run) -> Vec<Chart> {
 
     let mut charts = Vec::new();
     while !drive_curves.is_empty() {
-        let count = drive_curves.len().min(MAX_SERIES);
+        let count = drive_curves.len().min(MAX_CURVES);
         let (drives, curves): (Vec<&Drive>, Vec<Curve>) = drive_curves.drain(..count).unzip();
         let end_s =
             curves.iter().flat_map(|curve| &curve.points).map(|point| point.x).fold(0.0, f64::max);
-        charts.push(Chart {
-            title: "Temperature".to_owned(),
-            simulated_label: chart::simulated_label(drives),
-            caption: Vec::new(),
-            plot: Plot::Lines(LinePlot::new(Axis::time(end_s), "temperature (°C)", curves)),
-        });
+        let plot = LinePlot::new(Axis::time(end_s), "temperature (°C)", curves);
+        charts.push(
+            Chart::new("Temperature", Plot::Lines(plot))
+                .about(&drives)
+                .with_subtitle(["Lower is better"]),
+        );
     }
+    if charts.iter().all(Chart::is_flat) {
+        return Vec::new();
+    }
+    chart::share_axes(&mut charts);
+    chart::number_parts(&mut charts);
     charts
 }
 
@@ -48,7 +53,7 @@ fn temperature_curve(drive: &Drive, readings: &[&HealthReading]) -> Curve {
         let celsius = reading.health.temperature_c.map(|celsius| celsius as f64);
         (reading.elapsed.as_secs_f64(), celsius)
     });
-    Curve::with_gaps(display::drive_label(Some(drive)), CurveStyle::Line, points)
+    Curve::with_gaps("", CurveStyle::Line, points).standing_for(drive)
 }
 
 /// Returns a chart of the mean power of each step on one bay (one drive or striped volume), or
@@ -70,11 +75,11 @@ pub(super) fn power_chart(run: &Run, bay_rows: &[&Row]) -> Option<Chart> {
         points.extend([(step.start_s, None), (step.start_s, watts), (step.end_s(), watts)]);
     }
 
-    let curve = Curve::with_gaps("each step's mean", CurveStyle::Line, points);
+    let curve = Curve::with_gaps("each step's mean", CurveStyle::Line, points)
+        .drawn_with(Pen::of(Some(drive)));
     let banded = BandedPlot::new(&steps, "power (W)", vec![curve])?;
-    let title = format!("Power, on {}", drive.address());
-    Some(
-        Chart::from_rows(title, bay_rows, Plot::Lines(banded.plot))
-            .with_caption(banded.unlabelled_steps),
-    )
+    let title = format!("Power, on {}", display::drive_name(Some(drive)));
+    let unlabelled_steps = banded.unlabelled_steps();
+    let chart = Chart::from_rows(title, bay_rows, Plot::Lines(banded.plot));
+    Some(chart.with_subtitle(["Lower is better"]).with_caption(unlabelled_steps))
 }

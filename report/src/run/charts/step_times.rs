@@ -8,10 +8,10 @@ use ssdrig_model::event::StepStatus;
 use ssdrig_model::results::Row;
 use ssdrig_model::units::rough_duration;
 
-use crate::chart::{Axis, Band, Curve, LinePlot};
+use crate::chart::{Axis, Band, Curve, LinePlot, Marker};
 
 /// How many characters fit across a chart.
-const CHART_WIDTH_CHARACTERS: f64 = 88.0;
+const CHART_WIDTH_CHARACTERS: f64 = 110.0;
 
 /// The caption lists at most this many of the steps whose names do not fit on the chart.
 const MAX_LISTED_STEPS: usize = 6;
@@ -120,8 +120,8 @@ impl fmt::Display for BandLabel<'_> {
 /// A plot against time, with the steps marked as bands.
 pub(super) struct BandedPlot {
     pub plot: LinePlot,
-    /// A sentence for the caption, if the plot has no room for some of the steps' names.
-    pub unlabelled_steps: Option<String>,
+    /// How many bands are too narrow to be drawn at all.
+    dropped_bands: usize,
 }
 
 impl BandedPlot {
@@ -144,15 +144,31 @@ impl BandedPlot {
             plot.bands.retain(|band| band.to - band.from > end_s / MAX_BANDS as f64);
         }
 
-        let unlabelled_steps = unlabelled_steps_sentence(&plot, all_bands - plot.bands.len());
-        Some(Self { plot, unlabelled_steps })
+        let dropped_bands = all_bands - plot.bands.len();
+        Some(Self { plot, dropped_bands })
+    }
+
+    /// Adds `markers` to the plot, and makes room for them on its vertical axis.
+    pub fn mark(&mut self, markers: Vec<Marker>) {
+        let axis = &self.plot.y_axis;
+        let highest = markers.iter().map(|marker| marker.y).fold(axis.high, f64::max);
+        self.plot.y_axis = Axis::rounded(&axis.label, axis.low, highest);
+        self.plot.markers = markers;
+    }
+
+    /// Returns a sentence for the caption, if the plot has no room for some of the steps' names.
+    pub fn unlabelled_steps(&self) -> Option<String> {
+        unlabelled_steps_sentence(&self.plot, self.dropped_bands)
     }
 }
 
-/// Names the bands of `plot` that are too narrow for their labels. `dropped_bands` is the number of
-/// further bands that are not drawn at all.
+/// Names the bands of `plot` that are too narrow for their labels, and have no marker. `dropped_bands`
+/// is the number of further bands that are not drawn at all.
 fn unlabelled_steps_sentence(plot: &LinePlot, dropped_bands: usize) -> Option<String> {
-    let is_too_narrow = |band: &&Band| !band.name_fits(&plot.x_axis, CHART_WIDTH_CHARACTERS);
+    let is_marked =
+        |band: &Band| plot.markers.iter().any(|it| (band.from..=band.to).contains(&it.x));
+    let is_too_narrow =
+        |band: &&Band| !band.name_fits(&plot.x_axis, CHART_WIDTH_CHARACTERS) && !is_marked(band);
     let narrow_bands: Vec<&Band> = plot.bands.iter().filter(is_too_narrow).collect();
 
     let mut phrases = Vec::new();

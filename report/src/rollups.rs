@@ -1,6 +1,8 @@
 //! Turning a step's roll-ups into something to draw. A roll-up summarises a stretch of per-second
 //! samples, and keeps the slowest and the fastest of them.
 
+use std::time::Duration;
+
 use ssdrig_model::event::StepStatus;
 use ssdrig_model::note::Validity;
 use ssdrig_model::results::Row;
@@ -12,23 +14,42 @@ use crate::display;
 const SPARKLINE_LENGTH: usize = 10;
 
 /// A step's time series is drawn only if it has at least this many samples.
-pub(super) const MIN_SAMPLES: u64 = SPARKLINE_LENGTH as u64;
+pub(crate) const MIN_SAMPLES: u64 = SPARKLINE_LENGTH as u64;
 
 /// Returns a row's timeline, which is the roll-ups of one step on one drive. Returns `None` if the
 /// step finished but its figures are invalid. A step that was cut short is drawn as far as it went.
-pub(super) fn drawable_timeline<'a>(row: &Row<'a>) -> Option<&'a StepTimeline> {
+pub(crate) fn drawable_timeline<'a>(row: &Row<'a>) -> Option<&'a StepTimeline> {
     let measured_wrong_thing =
         row.status == StepStatus::Done && row.validity() == Validity::Invalid;
     if measured_wrong_thing { None } else { row.timeline }
 }
 
+/// Whether each of a timeline's roll-ups covers more than one sample.
+pub(crate) fn is_rolled_up(timeline: &StepTimeline) -> bool {
+    timeline.level > 0
+}
+
+/// Returns how far into its step a roll-up is drawn. A single sample is drawn at its end, and a
+/// roll-up of many samples at its middle.
+pub(crate) fn seconds_into_step(timeline: &StepTimeline, rollup: &Rollup) -> f64 {
+    let before_end = if is_rolled_up(timeline) { rollup.length / 2 } else { Duration::ZERO };
+    rollup.end.saturating_sub(before_end).as_secs_f64()
+}
+
 /// Adds a roll-up's lowest and highest rate, in MB/s, to a curve's `points` at `x`. So a single
 /// slow second stays visible, however many seconds the roll-up covers.
-///
-/// The rate that is nearer to the previous point comes first, so that a cliff is drawn as one edge.
-pub(super) fn push_rate_range(points: &mut Vec<(f64, Option<f64>)>, x: f64, flow: DirectionRollup) {
-    let lowest = flow.lowest_bytes_per_s as f64 / 1e6;
-    let highest = flow.highest_bytes_per_s as f64 / 1e6;
+pub(crate) fn push_rate_range(points: &mut Vec<(f64, Option<f64>)>, x: f64, flow: DirectionRollup) {
+    let range = [flow.lowest_bytes_per_s, flow.highest_bytes_per_s];
+    push_range(points, x, range.map(|rate| rate as f64 / 1e6));
+}
+
+/// Adds both ends of a range to a curve's `points`. The end that is nearer to the previous point
+/// comes first, so that a cliff is drawn as one edge.
+pub(crate) fn push_range(
+    points: &mut Vec<(f64, Option<f64>)>,
+    x: f64,
+    [lowest, highest]: [f64; 2],
+) {
     if lowest == highest {
         points.push((x, Some(lowest)));
         return;
@@ -44,7 +65,7 @@ pub(super) fn push_rate_range(points: &mut Vec<(f64, Option<f64>)>, x: f64, flow
 
 /// Returns a sparkline of a step's rate over time, for a terminal. It is empty if the step has too
 /// few samples, or must not be drawn.
-pub(in crate::run) fn rate_sparkline(row: &Row) -> String {
+pub(crate) fn rate_sparkline(row: &Row) -> String {
     let Some(timeline) = drawable_timeline(row) else {
         return String::new();
     };
