@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Entry, Event, RowId, StepStatus};
@@ -56,8 +57,18 @@ pub(crate) struct DriveStats {
     pub failed_steps: u64,
     /// The drive's last health reading.
     pub health: Option<Health>,
+    /// The drive's last run, if the drive failed in it.
+    failed_run: Option<RunId>,
     /// What the drive is doing. This is `None` while it is idle, or its host is offline.
     pub activity: Option<DriveActivity>,
+}
+
+/// What a drive's latest runs found, as the store has it.
+#[derive(Debug, Default)]
+pub(crate) struct LastFindings {
+    pub health: Option<Health>,
+    /// The drive's last run, if the drive failed in it.
+    pub failed_run: Option<RunId>,
 }
 
 /// What a drive is doing in its current run.
@@ -66,7 +77,11 @@ pub(crate) struct DriveActivity {
     pub run: RunId,
     /// The index of the current step. A step may run several workloads (streams) at once. Each
     /// stream has a step index of its own, and this is the first stream's.
-    step: u32,
+    pub step: u32,
+    /// How long the step has been measuring, by the drive's own clock.
+    pub step_elapsed: Duration,
+    /// When the run's first sample arrived, and how much of the drive's time the later ones cover.
+    sampled_since: Option<(Instant, Duration)>,
     /// The step's name and position, as in "fill (step 2 of 5)".
     pub label: String,
     /// Whether the step only TRIMs, so that its throughput is that of its TRIMs.
@@ -87,13 +102,13 @@ impl LiveStats {
         self.0.lock().expect("no thread panics while it holds the live statistics")
     }
 
-    /// Records that a host now has exactly these `drives`, and forgets any others. `last_health`
-    /// gives the stored health of a drive that is new to these statistics.
+    /// Records that a host now has exactly these `drives`, and forgets any others. `last_findings`
+    /// is asked about each drive that is new to these statistics.
     pub(crate) fn set_drives(
         &self,
         host: &str,
         drives: &[Drive],
-        last_health: impl Fn(&Drive) -> Option<Health>,
+        last_findings: impl Fn(&Drive) -> LastFindings,
     ) {
         let mut hosts = self.lock();
         let stats_by_key = &mut hosts.entry(host.to_owned()).or_default().drives;
@@ -105,9 +120,9 @@ impl LiveStats {
             })
         });
         for drive in drives {
-            stats_by_key.entry(drive.name.clone()).or_insert_with(|| DriveStats {
-                health: last_health(drive),
-                ..DriveStats::new(drive)
+            stats_by_key.entry(drive.name.clone()).or_insert_with(|| {
+                let LastFindings { health, failed_run } = last_findings(drive);
+                DriveStats { health, failed_run, ..DriveStats::new(drive) }
             });
         }
     }
@@ -132,6 +147,11 @@ impl LiveStats {
     /// Returns a drive's last health reading.
     pub(crate) fn health_of(&self, drive: &Drive) -> Option<Health> {
         self.lock().get(&drive.host)?.drives.get(&drive.name)?.health.clone()
+    }
+
+    /// Returns a drive's last run, if the drive failed in it.
+    pub(crate) fn last_failed_run(&self, drive: &Drive) -> Option<RunId> {
+        self.lock().get(&drive.host)?.drives.get(&drive.name)?.failed_run
     }
 
     /// Returns what a drive is doing. If `is_volume` is set, returns what the striped volume whose
@@ -205,6 +225,13 @@ fn record_entry(hosts: &mut HashMap<String, HostStats>, run: &Run, entry: &Entry
         Event::Ended(_) => {
             // The part (the drives that one agent ran under one lease) has ended.
             for bay in run.header.bays_of(entry.part) {
+                if let Some(drive) = run.drive_in(bay)
+                    && let Some(host) = hosts.get_mut(&drive.host)
+                    && let Some(stats) = host.drives.get_mut(&drive.name)
+                    && stats.identity == drive.identity
+                {
+                    stats.failed_run = run.drive_failure(bay).map(|_| run.header.id);
+                }
                 // A striped volume's activity is all recorded under bay 0, so the other bays have
                 // none to clear.
                 if is_striped(run) && bay != 0 {
@@ -280,6 +307,7 @@ impl DriveStats {
 
         let mut recent_mb_per_s = VecDeque::new();
         let mut recent_max_latencies_ns = VecDeque::new();
+        let mut sampled_since = None;
         if let Some(current) = &mut self.activity
             && current.run == id
         {
@@ -289,6 +317,7 @@ impl DriveStats {
             // The recent history carries on from one step of a run to the next.
             recent_mb_per_s = std::mem::take(&mut current.recent_mb_per_s);
             recent_max_latencies_ns = std::mem::take(&mut current.recent_max_latencies_ns);
+            sampled_since = current.sampled_since;
         }
 
         let name = steps[first_stream].label();
@@ -301,6 +330,8 @@ impl DriveStats {
             label: format!("{name} (step {} of {})", first_stream + 1, steps.len()),
             measures_trims: streams.all(StepOutline::is_trim_workload),
             progress_permille: 0,
+            step_elapsed: Duration::ZERO,
+            sampled_since,
             stream_mb_per_s: BTreeMap::new(),
             recent_mb_per_s,
             recent_max_latencies_ns,
@@ -318,10 +349,25 @@ impl DriveStats {
 }
 
 impl DriveActivity {
+    /// Returns how many of the drive's seconds pass in each real one, once that can be told.
+    pub fn clock_speed(&self) -> Option<f64> {
+        const MIN_WATCHED: Duration = Duration::from_secs(2);
+
+        let (since, covered) = self.sampled_since?;
+        let is_known = since.elapsed() >= MIN_WATCHED && !covered.is_zero();
+        if is_known { Some(covered.div_duration_f64(since.elapsed())) } else { None }
+    }
+
     /// Records a sample of the stream whose step index is `stream`.
     fn record_sample(&mut self, stream: u32, sample: &Sample) {
         let headline = sample.headline(self.measures_trims);
         self.progress_permille = sample.progress_permille;
+        let advance = sample.end.saturating_sub(self.step_elapsed);
+        self.step_elapsed += advance;
+        match &mut self.sampled_since {
+            Some((_, covered)) => *covered += advance,
+            None => self.sampled_since = Some((Instant::now(), Duration::ZERO)),
+        }
         push_bounded(
             &mut self.recent_max_latencies_ns,
             headline.latency_max_ns,
@@ -424,7 +470,9 @@ mod tests {
     #[test]
     fn another_drive_with_the_same_name_starts_from_zero() {
         let stats = stats_after_two_streams();
-        stats.set_drives("rig1", &[Drive { identity: "new".into(), ..drive("a") }], |_| None);
+        stats.set_drives("rig1", &[Drive { identity: "new".into(), ..drive("a") }], |_| {
+            LastFindings::default()
+        });
         assert_eq!(drive_a(&stats).totals.write.bytes, 0);
     }
 }

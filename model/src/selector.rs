@@ -107,6 +107,16 @@ impl Matcher<'_> {
         (0..drives.len()).filter(|index| self.matches_drive(&drives[*index])).collect()
     }
 
+    /// Whether a drive at this `HOST/DRIVE` could match, whatever else is true of it.
+    pub fn may_match_address(&self, address: &str) -> bool {
+        let (host, name) = address.split_once('/').unwrap_or_default();
+        let matches = |pattern: &CompiledPattern| {
+            pattern.wildcard.matches(if pattern.has_slash { address } else { name })
+        };
+        let drive_key = self.0.iter().find(|patterns| patterns.key == "drive");
+        self.matches_host(host) && drive_key.is_none_or(|key| key.patterns.iter().any(matches))
+    }
+
     fn matches_host(&self, host: &str) -> bool {
         let Some(host_key) = self.0.iter().find(|patterns| patterns.key == "host") else {
             return true;

@@ -189,6 +189,18 @@ pub(crate) fn sentence_case(text: &str) -> String {
     text
 }
 
+/// Gives a message that was worded for a terminal its capital and its full stop. A message that
+/// starts with a user's own name keeps its case.
+pub fn as_sentence(message: &str) -> String {
+    const OPENINGS: [&str; 10] =
+        ["a", "an", "the", "this", "that", "there", "no", "run", "its", "two"];
+
+    let first_word = message.split(' ').next().unwrap_or_default();
+    let text =
+        if OPENINGS.contains(&first_word) { sentence_case(message) } else { message.to_owned() };
+    if text.ends_with(['.', '?']) { text } else { text + "." }
+}
+
 /// Formats a share as a whole percentage, so 0.25 gives `25%`.
 pub(crate) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
@@ -325,7 +337,7 @@ pub fn sparkline(values: &[f64]) -> String {
 }
 
 /// Spells out every control character in `text`, except for line ends and tabs.
-pub(crate) fn printable_lines(text: &str) -> String {
+pub fn printable_lines(text: &str) -> String {
     let mut lines = Vec::new();
     for line in text.lines() {
         let between_tabs: Vec<_> = line.split('\t').map(printable).collect();

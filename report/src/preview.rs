@@ -17,14 +17,9 @@ use crate::{display, json};
 
 /// Returns the preview of a plan. `fitted` pairs each drive with its tasks, which are the plan's
 /// steps with their sizes worked out for that drive.
-///
-/// Only the first round and the first repeat are listed, because the others are the same.
 pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
-    let first_pass = outline.steps.iter().filter(|step| {
-        step.position.round.unwrap_or(1) == 1 && step.position.repeat.unwrap_or(1) == 1
-    });
     let columns = [Column::text("step"), Column::text("what it does")];
-    let steps = Listing::new("steps", &columns, first_pass.map(step_item), "");
+    let steps = Listing::new("steps", &columns, first_pass(outline).map(step_item), "");
     let repeats = outline.steps.last().and_then(|step| step.position.repeat);
 
     let mut text = format!("The plan {} is valid.", printable(&outline.name));
@@ -47,6 +42,19 @@ pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
     let plan_fields =
         json!({"plan": outline.name, "repeats": repeats.unwrap_or(1), "drives": drives_json});
     Listing { text, json: json::merge(steps.json, plan_fields) }
+}
+
+/// Returns the steps that a preview lists. Those are the first round and the first repeat, because
+/// the others are the same.
+pub fn first_pass(outline: &Outline) -> impl Iterator<Item = &StepOutline> {
+    outline.steps.iter().filter(|step| {
+        step.position.round.unwrap_or(1) == 1 && step.position.repeat.unwrap_or(1) == 1
+    })
+}
+
+/// Says what `tasks` will do to `drive`, and how long they will take.
+pub fn sentences(outline: &Outline, drive: &Drive, tasks: &[Task]) -> Vec<String> {
+    DriveForecast::new(outline, drive, tasks).sentences()
 }
 
 fn step_item(step: &StepOutline) -> (Vec<String>, Value) {

@@ -10,8 +10,10 @@ use ssdrig_model::plan::{DriveCount, Target};
 use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_count;
 use ssdrig_proto::{time_from_unix_ns, v1};
+use ssdrig_report::display::as_sentence;
 
 use super::calendar::DueTime;
+use super::file::OverlapPolicy;
 use super::{CampaignError, CampaignFile, Campaigns, LoadedCampaign, MAX_REASONS, StoredCampaign};
 use crate::fleet::Fleet;
 
@@ -70,6 +72,16 @@ impl PendingNight {
         if self.file.rules.min_drives.is_none() {
             self.min_drives -= removed.len() as u32;
         }
+    }
+
+    /// Returns what a person should know before confirming the night, besides its drives.
+    pub(crate) fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::from_iter(self.reasons.iter().map(|reason| as_sentence(reason)));
+        if self.file.rules.overlap == OverlapPolicy::Replace {
+            remarks
+                .push("This also cancels any run that an earlier night has not finished.".into());
+        }
+        remarks
     }
 
     /// Returns the submitter, priority and deadline of each of the night's runs.

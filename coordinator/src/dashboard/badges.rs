@@ -2,11 +2,15 @@
 
 use maud::{Markup, html};
 use ssdrig_model::drive::{Drive, OutageKind};
+use ssdrig_model::event::Outcome;
 use ssdrig_model::health::{Health, HealthStatus};
-use ssdrig_model::run::RunSummary;
+use ssdrig_model::run::{RunState, RunSummary};
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
+use ssdrig_proto::WireEnum;
 use ssdrig_report::status::{Badge, RunStatus, Tone};
+
+use crate::store::layout::HistoryEntry;
 
 pub(super) const ONLINE: Badge = Badge { text: "online", tone: Tone::Neutral };
 pub(super) const OFFLINE: Badge = Badge { text: "offline", tone: Tone::Bad };
@@ -15,11 +19,22 @@ pub(super) const WRONG_CLOCK: Badge = Badge { text: "wrong clock", tone: Tone::U
 pub(super) const DRIVE_FAILED: Badge = Badge { text: "failed", tone: Tone::Bad };
 pub(super) const STUCK: Badge = Badge { text: "stuck", tone: Tone::Unsure };
 pub(super) const PAUSED: Badge = Badge { text: "paused", tone: Tone::Neutral };
-pub(super) const UNKNOWN_VERDICT: Badge = Badge { text: "unknown", tone: Tone::Neutral };
+pub(super) const CANCELLING: Badge = Badge { text: "cancelling", tone: Tone::Neutral };
+pub(super) const GONE: Badge = Badge { text: "not in the lab", tone: Tone::Neutral };
+const UNKNOWN_VERDICT: Badge = Badge { text: "unknown", tone: Tone::Neutral };
 
 /// Returns a run's status, which shows a failure even before the run has ended.
 pub(super) fn run_status(run: &RunSummary) -> RunStatus {
     RunStatus::new(run.state, run.outcome.or(run.failure))
+}
+
+/// Returns how one drive did in a run, in the words that a list of runs uses.
+pub(super) fn history_badge(record: &HistoryEntry) -> Badge {
+    match Outcome::from_number(record.outcome) {
+        Ok(Outcome::Cancelled) => RunStatus::Cancelled.badge(),
+        Ok(outcome) => RunStatus::new(RunState::Finished, Some(outcome)).badge(),
+        Err(_) => UNKNOWN_VERDICT,
+    }
 }
 
 /// Returns the badge for the state of one of `host`'s drives, such as `busy` or `quarantined`.

@@ -21,6 +21,7 @@ pub(super) struct BayCard {
     /// The bay's drive. For a striped volume, this is its first member.
     drive: Drive,
     is_volume: bool,
+    attempt: u32,
     /// Whether the coordinator has leased the drive to this run, so that an agent should be working
     /// on it.
     is_leased: bool,
@@ -59,6 +60,7 @@ impl BayCard {
             plan_name: run.header.outline.name.clone(),
             drive: run.drive_in(bay)?.clone(),
             is_volume: is_striped(run),
+            attempt: part.attempt(),
             is_leased: part.is_leased(),
             drive_failure: run.drive_failure(bay).map(str::to_owned),
             part_ending: part.ending.clone(),
@@ -68,7 +70,7 @@ impl BayCard {
 
     fn render(&self, live_stats: &LiveStats) -> Markup {
         html! {
-            .card {
+            .card id={ "card-" (self.run) "-" (self.drive.address()) } {
                 b {
                     @if self.is_volume { "a striped volume that includes " }
                     (drive_address_link(&self.drive))
@@ -78,6 +80,7 @@ impl BayCard {
                         a href={ "/runs/" (self.run) } { "run " (self.run) }
                         " " (Text(&self.plan_name))
                     }
+                    @if self.attempt > 1 { span.unsure { "attempt " (self.attempt) } }
                     (simulated_tag(self.drive.is_simulated()))
                 }
                 (self.render_state(live_stats))

@@ -41,7 +41,7 @@ pub(super) async fn report(
         return Err(Error::NotFound("There is no such format.".into()).into());
     };
     let timelines = if format.draws_timelines() { Timelines::Keep } else { Timelines::Discard };
-    let thread = ReportThread::reserve(&viewer, id, format).await?;
+    let thread = ReportThread::reserve(&viewer, &[id], format).await?;
 
     // An error in the body tells the client that its download is incomplete. The error's slot is
     // reserved now, so that the error can be sent even to a client that has stopped reading.

@@ -3,13 +3,16 @@
 //!
 //! A run's report has limits of its own, in [`report_threads`](super::report_threads).
 
+use std::ops::Deref;
+
 use axum::Extension;
 use axum::response::{IntoResponse, Response};
+use ssdrig_model::run::RunSummary;
 use tokio::sync::Semaphore;
 
 use super::layout::ErrorPage;
 use crate::error::Error;
-use crate::service::{Viewer, run_blocking};
+use crate::service::{Session, Viewer, run_blocking};
 
 /// Two pages are rendered at a time, and other requests wait. That limits the CPU time that
 /// browsers can take from the lab, however many there are.
@@ -18,9 +21,41 @@ static PAGE_PERMITS: Semaphore = Semaphore::const_new(2);
 /// `/metrics` has a permit of its own, so that a scrape never waits behind pages.
 static METRICS_PERMITS: Semaphore = Semaphore::const_new(1);
 
-/// Extracts the viewer that [`require_viewer`](super::sign_in::require_viewer) has attached to a
+/// Whoever has sent a request. Any visitor can do what a [`Viewer`] can.
+#[derive(Debug, Clone)]
+pub(super) struct Visitor {
+    pub viewer: Viewer,
+    /// A visitor without a session is read-only, whatever the role of its token.
+    pub session: Option<Session>,
+    /// The path and the query of the request, to which a form on its page comes back.
+    pub path: String,
+}
+
+impl Deref for Visitor {
+    type Target = Viewer;
+
+    fn deref(&self) -> &Viewer {
+        &self.viewer
+    }
+}
+
+impl Visitor {
+    pub fn may_submit(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.caller.clone().submitter().is_ok())
+    }
+
+    pub fn may_operate(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.caller.clone().operator().is_ok())
+    }
+
+    pub fn may_change(&self, run: &RunSummary) -> bool {
+        self.may_operate() || (self.may_submit() && self.owns(run.submitter.as_deref()))
+    }
+}
+
+/// Extracts the visitor that [`require_viewer`](super::sign_in::require_viewer) has attached to a
 /// request.
-pub(super) type SignedIn = Extension<Viewer>;
+pub(super) type SignedIn = Extension<Visitor>;
 
 pub(super) type HttpResult = Result<Response, ErrorPage>;
 

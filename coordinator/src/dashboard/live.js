@@ -7,14 +7,27 @@ const FETCH_TIMEOUT_MS = 10000;
 const TIME_FORMAT = { hourCycle: "h23", timeZoneName: "short" };
 
 /**
+ * Returns what says that a shown node and a fresh one stand for the same thing.
+ * @param {ChildNode} node
+ * @returns {string}
+ */
+function keyOf(node) {
+  return node instanceof Element ? node.id : "";
+}
+
+/**
  * Changes the node `shown` to match `fresh`. Nodes that have not changed are left alone, so that a
- * click, a selection or a half-typed filter survives the refresh.
+ * click, a selection or a half-typed form survives the refresh.
  * @param {ChildNode} shown
  * @param {ChildNode} fresh
  * @returns {void}
  */
 function patch(shown, fresh) {
-  if (shown.isEqualNode(fresh)) return;
+  if (shown instanceof HTMLDetailsElement && fresh instanceof HTMLDetailsElement) {
+    fresh.open = shown.open;
+  }
+  const isBeingRead = shown instanceof Element && shown.matches("figure:has(.readout)");
+  if (isBeingRead || shown.isEqualNode(fresh)) return;
 
   // A shallow clone has no children, so this compares only the two nodes themselves.
   if (!shown.cloneNode().isEqualNode(fresh.cloneNode())) {
@@ -22,18 +35,29 @@ function patch(shown, fresh) {
     return;
   }
 
-  // The lists are copied, because `childNodes` changes as children are moved or removed.
-  const shownChildren = [...shown.childNodes];
+  // A child with an id follows that id. So a tick or an open panel stays with its own run when the
+  // rows above it come and go, and is never handed to another.
   const freshChildren = [...fresh.childNodes];
-  for (const [index, freshChild] of freshChildren.entries()) {
-    const shownChild = shownChildren[index];
-    if (shownChild) {
-      patch(shownChild, freshChild);
-    } else {
-      shown.appendChild(freshChild);
-    }
+  const freshKeys = new Set(freshChildren.map(keyOf));
+  for (const child of [...shown.childNodes]) {
+    if (keyOf(child) && !freshKeys.has(keyOf(child))) child.remove();
   }
-  for (const extraChild of shownChildren.slice(freshChildren.length)) {
+  const shownByKey = new Map([...shown.childNodes].map((child) => [keyOf(child), child]));
+  let place = shown.firstChild;
+  for (const freshChild of freshChildren) {
+    const key = keyOf(freshChild);
+    const unkeyedPartner = place && !keyOf(place) ? place : undefined;
+    const partner = key ? shownByKey.get(key) : unkeyedPartner;
+    if (partner === place) {
+      place = partner.nextSibling;
+    } else {
+      shown.insertBefore(partner ?? freshChild, place);
+    }
+    if (partner) patch(partner, freshChild);
+  }
+  while (place) {
+    const extraChild = place;
+    place = place.nextSibling;
     extraChild.remove();
   }
 }
@@ -50,7 +74,7 @@ async function refresh() {
   try {
     const response = await fetch(url, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
     if (response.status === 401) {
-      return "You are signed out. Run “ssdrig dashboard” for a new link.";
+      return "You are signed out. Load the page again to sign in.";
     }
     if (!response.ok) {
       return `The coordinator cannot show this page now (${response.status}).`;
@@ -90,6 +114,25 @@ async function keepRefreshing(banner) {
   }
 }
 
-// An error page has no banner, and is not refreshed.
+/**
+ * Closes every panel that a click was outside of, and lets a link that says so go back.
+ * @param {MouseEvent} event
+ */
+function handleClick(event) {
+  const { target } = event;
+  if (!(target instanceof Element)) return;
+  for (const panel of document.querySelectorAll(".panel[open]")) {
+    if (!panel.contains(target)) panel.removeAttribute("open");
+  }
+  // Going back in the history brings a form back as it was filled in.
+  if (target.closest("[data-goes-back]") && document.referrer) {
+    event.preventDefault();
+    history.back();
+  }
+}
+
+document.addEventListener("click", handleClick);
+
+// The page for signing in has no banner, and is not refreshed.
 const banner = document.getElementById("trouble");
 if (banner) void keepRefreshing(banner);

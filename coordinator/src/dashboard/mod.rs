@@ -1,25 +1,40 @@
 //! The lab's web pages, and `/metrics` for Prometheus.
 //!
-//! The dashboard only reads, and every route needs a token, or a ticket (a signed stand-in for a
-//! token, which browsers use). Each page is rendered here as whole HTML. A small script, `live.js`,
-//! keeps a page fresh by fetching it again.
+//! Each page is rendered here as whole HTML, and each change is a plain form that calls the service
+//! layer. A small script, `live.js`, keeps a page fresh by fetching it again.
 //!
 //! | modules | what they have |
 //! |---|---|
-//! | [`overview`], [`queue`], [`hosts`], [`drive`], [`run_list`], [`run`], [`campaigns`] | pages |
-//! | [`download`], [`sign_in`] | the other routes |
-//! | [`problems`], [`trend`], [`cards`], [`runs_table`] | larger sections of pages |
-//! | [`layout`], [`widgets`], [`badges`] | the HTML that all pages share |
+//! | [`overview`], [`queue`], [`hosts`], [`host`], [`drive`], [`search`] | pages about the lab |
+//! | [`run_list`], [`run`], [`live_run`], [`compare`], [`download`] | pages about runs |
+//! | [`campaigns`], [`campaign`] | pages about campaigns |
+//! | [`sign_in`], [`forms`] | who may look, and who may act |
+//! | [`actions`], [`submit`], [`confirm`], [`controls`] | the routes that act, and their buttons |
+//! | [`problems`], [`cards`], [`runs_table`], [`drive_rows`], [`drive_figures`], [`trend`], [`live_steps`], [`time_left`], [`gated_figures`], [`looks_form`] | sections of pages |
+//! | [`layout`], [`widgets`], [`badges`], [`words`] | what all pages share |
 //! | [`handler`], [`report_threads`] | the threads on which pages and reports are rendered |
 
+mod actions;
 mod badges;
+mod campaign;
 mod campaigns;
 mod cards;
+mod compare;
+mod confirm;
+mod controls;
 mod download;
 mod drive;
+mod drive_figures;
+mod drive_rows;
+mod forms;
+mod gated_figures;
 mod handler;
+mod host;
 mod hosts;
 mod layout;
+mod live_run;
+mod live_steps;
+mod looks_form;
 mod overview;
 mod problems;
 mod queue;
@@ -27,16 +42,20 @@ mod report_threads;
 mod run;
 mod run_list;
 mod runs_table;
+mod search;
 mod sign_in;
+mod submit;
+mod time_left;
 mod trend;
 mod widgets;
+mod words;
 
 use std::io;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Extension, Router};
 use axum_server::tls_rustls::RustlsConfig;
 use tokio::net::TcpListener;
@@ -87,21 +106,39 @@ fn router(lab: Lab) -> Router {
         .route("/", get(overview::page))
         .route("/queue", get(queue::page))
         .route("/hosts", get(hosts::page))
+        .route("/host", get(host::page))
+        .route("/search", get(search::page))
+        .route("/compare", get(compare::page))
+        .route("/submit", get(submit::page))
         .route("/drive", get(drive::page))
         .route("/runs", get(run_list::page))
         .route("/runs/{id}", get(run::page))
         .route("/runs/{id}/{format}", get(download::report))
-        .route("/campaigns", get(campaigns::list_page))
-        .route("/campaigns/{name}", get(campaigns::campaign_page))
+        .route("/campaigns", get(campaigns::page))
+        .route("/campaigns/{name}", get(campaign::page))
+        .route("/actions/submit", post(submit::check))
+        .route("/actions/rerun", post(confirm::rerun))
+        .route("/actions/run-campaign", post(confirm::run_campaign))
+        .route("/actions/confirm", post(confirm::confirm))
+        .route("/actions/cancel", post(actions::cancel))
+        .route("/actions/priority", post(actions::set_priority))
+        .route("/actions/tag", post(actions::tag))
+        .route("/actions/pin", post(actions::pin_baseline))
+        .route("/actions/drain", post(actions::drain))
+        .route("/actions/reserve", post(actions::reserve))
+        .route("/actions/release", post(actions::release))
+        .route("/actions/pause", post(actions::pause_campaign))
         .route("/metrics", get(metrics))
         // On a page that is never refreshed, `live.js` polls this route to learn whether the
         // coordinator is up.
         .route("/alive", get(StatusCode::NO_CONTENT))
         .fallback(no_such_page)
-        // A layer covers only the routes above it. So `/sign-in`, which checks its own ticket, is
-        // the one route that a browser can reach before it is signed in.
+        // A layer covers only the routes above it. So signing in and out are all that a browser can
+        // do before it is signed in.
         .layer(from_fn_with_state(lab.clone(), sign_in::require_viewer))
-        .route("/sign-in", get(sign_in::exchange_link_for_cookie))
+        .route("/sign-in", get(sign_in::page).post(sign_in::sign_in))
+        .route("/sign-out", post(sign_in::sign_out))
+        .layer(map_response(layout::finish_page))
         .layer(map_response(add_security_headers))
         .with_state(lab)
 }
@@ -123,7 +160,8 @@ async fn metrics(Extension(viewer): SignedIn) -> HttpResult {
 async fn add_security_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
+    // With `no-referrer`, a browser would also hide the `Origin` of the dashboard's own forms.
+    headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(header::X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
     response

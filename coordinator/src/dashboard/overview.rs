@@ -7,18 +7,21 @@ use axum::Extension;
 use maud::{Markup, html};
 use ssdrig_model::run::{RunState, RunSummary};
 use ssdrig_model::session::HostStatus;
+use ssdrig_model::text::counted;
 use ssdrig_report::display;
 use ssdrig_report::status::{RunStatus, Tone};
 
 use super::badges::{colour_class, run_status};
 use super::campaigns::campaigns_table;
 use super::cards::{BayCard, placed_bays, render_cards};
-use super::handler::{HttpResult, SignedIn, render_page};
+use super::drive_rows::is_holding;
+use super::handler::{HttpResult, SignedIn, Visitor, render_page};
 use super::layout::{HtmlPage, Tab};
 use super::problems::{ProblemList, render_store_warnings};
 use super::queue::WaitingRuns;
 use super::runs_table::runs_table;
 use super::widgets::{NO_HOSTS_NOTICE, empty_notice, more_link};
+use super::words::Words;
 use crate::error::Error;
 use crate::fleet::Fleet;
 use crate::service::Viewer;
@@ -36,8 +39,9 @@ const INCONCLUSIVE_RUNS_URL: &str = "/runs?state=inconclusive";
 
 pub(super) async fn page(Extension(viewer): SignedIn) -> HttpResult {
     render_page(move || {
-        let overview = FleetOverview::read(&viewer)?;
-        let recent = RecentRuns::read(&viewer, &overview.failing_runs)?;
+        let fleet = viewer.fleet()?;
+        let overview = FleetOverview::new(&fleet, viewer.hosts(&fleet)?);
+        let recent = RecentRuns::read(&viewer, &fleet)?;
         let content = render_content(&viewer, &overview, &recent)?;
         Ok(HtmlPage::refreshed(Tab::Now, "Now", content))
     })
@@ -49,12 +53,10 @@ pub(super) async fn page(Extension(viewer): SignedIn) -> HttpResult {
 struct FleetOverview {
     hosts: Vec<HostStatus>,
     waiting: WaitingRuns,
-    running_count: usize,
+    counts: OpenRunCounts,
     /// The newest of the runs that have failed and are still running, for example because one drive
     /// has failed while the others carry on.
     failing_runs: Vec<RunSummary>,
-    /// How many runs have failed and are still running, including any beyond `failing_runs`.
-    failing_count: usize,
     /// A card for each of the first few busy bays, starting with the newest run's. A bay is one
     /// drive or striped volume of a run.
     cards: Vec<BayCard>,
@@ -62,12 +64,35 @@ struct FleetOverview {
     busy_bay_count: usize,
 }
 
-impl FleetOverview {
-    fn read(viewer: &Viewer) -> Result<Self, Error> {
-        let fleet = viewer.fleet()?;
-        Ok(Self::new(&fleet, viewer.hosts(&fleet)?))
-    }
+/// How many runs have not ended. A run of several drives can be running, waiting and failed all at
+/// once, so it counts only under the first of these fields that applies.
+#[derive(Default)]
+struct OpenRunCounts {
+    failing: usize,
+    stuck: usize,
+    running: usize,
+    waiting: usize,
+}
 
+impl OpenRunCounts {
+    fn new(fleet: &Fleet) -> Self {
+        let mut counts = Self::default();
+        for run in fleet.open_runs() {
+            if run.failure().is_some() {
+                counts.failing += 1;
+            } else if fleet.is_stuck(run.header.id) {
+                counts.stuck += 1;
+            } else if run.state() == RunState::Running {
+                counts.running += 1;
+            } else {
+                counts.waiting += 1;
+            }
+        }
+        counts
+    }
+}
+
+impl FleetOverview {
     fn new(fleet: &Fleet, hosts: Vec<HostStatus>) -> Self {
         let running: Vec<_> =
             fleet.open_runs().filter(|run| run.state() == RunState::Running).collect();
@@ -84,11 +109,8 @@ impl FleetOverview {
             }
         }
 
-        let failing_runs = failing
-            .iter()
-            .take(MAX_RUNS_PER_TABLE)
-            .map(|run| RunSummary { waiting: fleet.wait_reason(run.header.id), ..run.summary() })
-            .collect();
+        let failing_runs =
+            failing.iter().take(MAX_RUNS_PER_TABLE).map(|run| fleet.summary_of(run)).collect();
         let cards = busy_bays
             .iter()
             .take(MAX_CARDS)
@@ -97,9 +119,8 @@ impl FleetOverview {
         Self {
             hosts,
             waiting: WaitingRuns::new(fleet, MAX_RUNS_PER_TABLE),
-            running_count: running.len(),
+            counts: OpenRunCounts::new(fleet),
             failing_runs,
-            failing_count: failing.len(),
             cards,
             busy_bay_count: busy_bays.len(),
         }
@@ -118,14 +139,13 @@ struct RecentRuns {
 }
 
 impl RecentRuns {
-    /// Reads the runs from the store. `failing_runs` are the unfinished runs that the page lists
-    /// already.
-    fn read(viewer: &Viewer, failing_runs: &[RunSummary]) -> Result<Self, Error> {
+    /// Reads the runs from the store, without those that the page counts as part of `fleet`.
+    fn read(viewer: &Viewer, fleet: &Fleet) -> Result<Self, Error> {
         let ended = viewer.runs_ended_since(SystemTime::now() - DAY, MAX_RECENT_RUNS)?;
         let mut recent = Self { uncounted: ended.left_out, ..Self::default() };
         for run in ended.latest {
             // A run may have ended since the fleet's snapshot, and must not be counted twice.
-            if failing_runs.iter().any(|failing| failing.id == run.id) {
+            if fleet.is_open(run.id) {
                 continue;
             }
             match run_status(&run) {
@@ -143,25 +163,25 @@ impl RecentRuns {
 }
 
 fn render_content(
-    viewer: &Viewer,
+    viewer: &Visitor,
     overview: &FleetOverview,
     recent: &RecentRuns,
 ) -> Result<Markup, Error> {
     let live_stats = viewer.live_stats()?;
     let mut problems = ProblemList::default();
-    problems.add_failing_runs(&overview.failing_runs, overview.failing_count);
+    problems.add_failing_runs(&overview.failing_runs, overview.counts.failing);
     problems.add_drives(&overview.hosts, live_stats);
     problems.add_hosts(&overview.hosts);
     problems.add_stuck_runs(&overview.waiting);
 
     let bays_without_card = overview.busy_bay_count - overview.cards.len();
     Ok(html! {
-        (render_store_warnings(&viewer.store_health()?))
+        #store { (render_store_warnings(&viewer.store_health()?)) }
         (render_tiles(overview, recent))
         (render_totals(&overview.hosts, recent))
         @if overview.hosts.is_empty() { (empty_notice(NO_HOSTS_NOTICE)) }
-        (problems.render())
-        (render_runs_that_did_not_pass(overview, recent))
+        #problems { (problems.render()) }
+        #did-not-pass { (render_runs_that_did_not_pass(overview, recent)) }
 
         h2 { "Running" }
         @if overview.cards.is_empty() {
@@ -172,10 +192,10 @@ fn render_content(
         (more_link(bays_without_card, "busy drive", "/hosts?find=busy"))
 
         h2 { "Waiting" }
-        (overview.waiting.render())
+        #waiting { (overview.waiting.render(viewer)) }
         (more_link(overview.waiting.left_out(), "waiting run", "/queue"))
 
-        @if let Some(campaigns) = campaigns_table(viewer)? {
+        @if let Some(campaigns) = campaigns_table(viewer, &Words::new(""))? {
             h2 { "Campaigns" }
             (campaigns)
         }
@@ -184,14 +204,13 @@ fn render_content(
 
 /// Renders the row of large numbers at the top of the page.
 fn render_tiles(overview: &FleetOverview, recent: &RecentRuns) -> Markup {
-    let stuck = overview.waiting.stuck_count;
-    let waiting_normally = overview.waiting.total_count - stuck;
-    let failed = overview.failing_count + recent.failed.len();
+    let OpenRunCounts { stuck, running, waiting, .. } = overview.counts;
+    let failed = overview.counts.failing + recent.failed.len();
     let inconclusive = recent.inconclusive.len();
     html! {
         .tiles {
-            (tile(overview.running_count, "running", "/runs?state=running", Tone::Active))
-            (tile(waiting_normally, "waiting their turn", "/queue", Tone::Neutral))
+            (tile(running, "running", "/runs?state=running", Tone::Active))
+            (tile(waiting, "waiting their turn", "/queue", Tone::Neutral))
             (tile(stuck, "stuck", "/queue", Tone::Unsure))
             (tile(failed, "failed in 24\u{a0}h", FAILED_RUNS_URL, Tone::Bad))
             (tile(inconclusive, "inconclusive in 24\u{a0}h", INCONCLUSIVE_RUNS_URL, Tone::Unsure))
@@ -214,10 +233,14 @@ fn render_totals(hosts: &[HostStatus], recent: &RecentRuns) -> Markup {
     let online_hosts = hosts.iter().filter(|host| host.online).count();
     let busy_drives: usize = hosts.iter().map(|host| host.leases.len()).sum();
     let all_drives: usize = hosts.iter().map(|host| host.drives.len()).sum();
+    let holding = hosts.iter().flat_map(|host| &host.drives).filter(|it| is_holding(it)).count();
     html! {
         p.lead {
             (online_hosts) " of " (hosts.len()) " hosts are online, and "
             (busy_drives) " of " (all_drives) " drives are busy."
+            @if holding > 0 {
+                " " a href="/hosts?find=holding" { "Data waits for a later check on " (counted(holding, "drive")) } "."
+            }
             @if recent.uncounted > 0 {
                 " Only the last " (MAX_RECENT_RUNS) " runs to end are counted. "
                 a href="/runs" {
@@ -238,7 +261,7 @@ fn render_runs_that_did_not_pass(overview: &FleetOverview, recent: &RecentRuns) 
         return html! {};
     }
 
-    let failed_count = overview.failing_count + recent.failed.len();
+    let failed_count = overview.counts.failing + recent.failed.len();
     let failed_listed = failed_count.min(MAX_RUNS_PER_TABLE);
     let inconclusive_listed = listed.len() - failed_listed;
     let inconclusive_left_out = recent.inconclusive.len() - inconclusive_listed;

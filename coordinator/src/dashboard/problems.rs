@@ -10,10 +10,10 @@ use ssdrig_report::display;
 use ssdrig_report::html::{Text, prose};
 
 use super::badges::{OFFLINE, STUCK, drive_health, drive_outage, run_status};
-use super::hosts::is_unhealthy;
+use super::drive_rows::{is_unhealthy, is_unusable};
 use super::queue::WaitingRuns;
 use super::runs_table::worst_reason;
-use super::widgets::{drive_address_link, run_link, simulated_tag, url_with_query};
+use super::widgets::{drive_address_link, host_link, run_link, simulated_tag};
 use crate::live_stats::LiveStats;
 use crate::service::StoreHealth;
 
@@ -70,7 +70,7 @@ impl ProblemList {
         let mut unusable = Vec::new();
         let mut unhealthy = Vec::new();
         for drive in hosts.iter().flat_map(|host| &host.drives) {
-            if drive.is_out_of_service()
+            if is_unusable(drive)
                 && let Some(outage) = &drive.outage
             {
                 unusable.push(html! {
@@ -96,10 +96,11 @@ impl ProblemList {
         let mut wrong_clocks = Vec::new();
         for host in hosts {
             if !host.online {
-                offline.push(html! { (host_link(host)) " " (OFFLINE) });
+                offline.push(html! { (host_link(&host.name)) " " (OFFLINE) });
             }
             if let Some(skew_s) = host.clock_skew_s {
-                wrong_clocks.push(html! { (host_link(host)) ": " (display::clock_skew(skew_s)) });
+                wrong_clocks
+                    .push(html! { (host_link(&host.name)) ": " (display::clock_skew(skew_s)) });
             }
         }
         self.add_kind(offline.len(), offline, "offline host", "/hosts");
@@ -137,9 +138,4 @@ impl ProblemList {
             }
         }
     }
-}
-
-/// Renders a host's name as a link to a search for it on the Hosts page.
-fn host_link(host: &HostStatus) -> Markup {
-    html! { a href=(url_with_query("/hosts", [("find", &host.name)])) { (Text(&host.name)) } }
 }

@@ -68,13 +68,20 @@ pub(super) struct ReportThread {
 }
 
 impl ReportThread {
-    /// Waits for a free thread in the pool that suits the size of the run `id`. Fails if the run is
-    /// too large to be served in `format`.
-    pub async fn reserve(viewer: &Viewer, id: RunId, format: Format) -> Result<Self, Error> {
-        let viewer = viewer.clone();
-        let rows = run_blocking(move || viewer.count_rows(id)).await?;
+    /// Waits for a free thread in the pool that suits the size of the runs `ids` together. Fails if
+    /// they are too large to be served in `format`.
+    pub async fn reserve(viewer: &Viewer, ids: &[RunId], format: Format) -> Result<Self, Error> {
+        let (viewer, counted_ids) = (viewer.clone(), ids.to_vec());
+        let count = move || counted_ids.into_iter().map(|id| viewer.count_rows(id)).sum();
+        let rows: usize = run_blocking(count).await?;
         let is_streamed = matches!(format, Format::Json | Format::Csv);
         if rows > MAX_ROWS_TO_LAY_OUT && !is_streamed {
+            let [id] = ids else {
+                return Err(Error::LimitReached(format!(
+                    "These runs have {rows} rows, and the dashboard compares at most \
+                     {MAX_ROWS_TO_LAY_OUT}. Use `ssdrig compare`."
+                )));
+            };
             return Err(Error::LimitReached(format!(
                 "Run {id} has {rows} rows, and the dashboard shows a report of at most \
                  {MAX_ROWS_TO_LAY_OUT}. Use `ssdrig report {id}`, or fetch /runs/{id}/json or \

@@ -1,52 +1,48 @@
-//! A run's page. Until the run ends, the page has a live card for each bay (one drive or striped
-//! volume of the run). Once the run has ended, the page has its report.
+//! A run's page. Once the run has ended, the page has its report. Until then it is the
+//! [live page](super::live_run).
 
 use axum::Extension;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use axum::response::IntoResponse;
 use maud::{Markup, html};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
-use ssdrig_model::run::{LATEST, Run, RunFilter, RunSummary};
-use ssdrig_report::html::{Text, article, prose};
-use ssdrig_report::lineup::{DriveSelector, Wishes, assign_looks};
-use ssdrig_report::{Format, display};
+use ssdrig_model::run::{LATEST, Run, RunFilter};
+use ssdrig_report::Format;
+use ssdrig_report::html::{Text, article};
+use ssdrig_report::lineup::{DriveSelector, assign_looks};
 
-use super::badges::run_status;
-use super::cards::{BayCard, placed_bays, render_cards};
-use super::handler::{HttpResult, SignedIn, render_page};
+use super::handler::{HttpResult, SignedIn, Visitor};
 use super::layout::{HtmlPage, Tab};
+use super::looks_form::{read_wishes, render_looks_form};
 use super::report_threads::ReportThread;
-use super::widgets::{more_link, time_ago};
+use super::widgets::url_with_query;
+use super::{controls, live_run};
 use crate::error::Error;
-use crate::fleet::Fleet;
-use crate::live_stats::{LiveStats, RECENT_SECONDS};
 use crate::service::{Timelines, Viewer, run_blocking};
 
-const MAX_CARDS: usize = 96;
-const MAX_REASONS: usize = 8;
+/// A report links to the pages of at most this many of its drives.
+const MAX_LINKED_DRIVES: usize = 8;
 
-pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) -> HttpResult {
-    let id = find_run_id(&viewer, &id).await?;
-    let title = format!("Run {id}");
-    let progress = run_blocking({
-        let viewer = viewer.clone();
-        move || Ok(RunProgress::find(&*viewer.fleet()?, id))
-    })
-    .await?;
-
-    if let Some(progress) = progress {
-        return render_page(move || {
-            let content = progress.render(viewer.live_stats()?);
-            Ok(HtmlPage::refreshed(Tab::Runs, title, content))
-        })
-        .await;
+pub(super) async fn page(
+    Extension(visitor): SignedIn,
+    Path(id): Path<String>,
+    Query(query): Query<Vec<(String, String)>>,
+) -> HttpResult {
+    let id = find_run_id(&visitor, &id).await?;
+    let fleet = run_blocking({
+        let visitor = visitor.clone();
+        move || visitor.fleet()
+    });
+    let fleet = fleet.await?;
+    if fleet.is_open(id) {
+        return live_run::page(visitor, fleet, id, query).await;
     }
 
-    let thread = ReportThread::reserve(&viewer, id, Format::Html).await?;
+    let thread = ReportThread::reserve(&visitor, &[id], Format::Html).await?;
     let response = thread.spawn(move || {
-        let content = render_report(&viewer, id)?;
-        Ok(HtmlPage::unchanging(Tab::Runs, title, content).into_response())
+        let content = render_report(&visitor, id, &query)?;
+        Ok(HtmlPage::unchanging(Tab::Runs, format!("Run {id}"), content).into_response())
     });
     Ok(response.await?)
 }
@@ -72,81 +68,53 @@ pub(super) fn load_run(viewer: &Viewer, id: RunId, timelines: Timelines) -> Resu
     }
 }
 
-/// What the page shows of a run that has not ended, copied out of a snapshot of the lab's state.
-struct RunProgress {
-    summary: RunSummary,
-    /// The first few reasons why the run will not pass.
-    reasons: Vec<String>,
-    cards: Vec<BayCard>,
-    bays_without_card: usize,
-}
+/// Renders the report of a run that has ended, below its controls and its downloads.
+fn render_report(
+    visitor: &Visitor,
+    id: RunId,
+    query: &[(String, String)],
+) -> Result<Markup, Error> {
+    let mut run = load_run(visitor, id, Timelines::Keep)?;
+    assign_looks([&mut run], &[DriveSelector::of_run(id)], &read_wishes(query))?;
+    let summary = run.summary();
+    let pinned = visitor.baselines()?.into_iter().filter(|baseline| baseline.run == id.0);
+    let baselines: Vec<String> = pinned.map(|baseline| baseline.name).collect();
 
-impl RunProgress {
-    /// Returns the progress of the run `id`, or `None` if the run has ended or does not exist.
-    fn find(fleet: &Fleet, id: RunId) -> Option<Self> {
-        let run = fleet.run(id)?;
-        let mut bays: Vec<u32> = placed_bays(run).collect();
-        // Failed drives come first, so that the limit on cards never hides a failure.
-        bays.sort_by_key(|&bay| run.drive_failure(bay).is_none());
-
-        Some(Self {
-            summary: RunSummary { waiting: fleet.wait_reason(id), ..run.summary() },
-            reasons: run.reasons().into_iter().take(MAX_REASONS).map(str::to_owned).collect(),
-            cards: bays.iter().take(MAX_CARDS).filter_map(|&bay| BayCard::new(run, bay)).collect(),
-            bays_without_card: bays.len().saturating_sub(MAX_CARDS),
-        })
-    }
-
-    fn render(&self, live_stats: &LiveStats) -> Markup {
-        let run = &self.summary;
-        let report_url = format!("/runs/{}/html", run.id);
-        // `more_reasons` does not count the first reason, so 1 is added to get the total.
-        let reasons_left_out = (run.more_reasons as usize + 1).saturating_sub(MAX_REASONS);
-        html! {
-            h1 { "Run " (run.id) ": " (Text(&run.plan)) " " (run_status(run).badge()) }
-            p.lead {
-                "Submitted " (time_ago(run.submitted))
-                @if let Some(submitter) = &run.submitter { " by " (Text(submitter)) }
-                ". "
-                a href=(report_url) { "The report so far" }
-            }
-            @for line in display::annotation_lines(&run.annotations) { p { (Text(line)) } }
-
-            @for reason in &self.reasons {
-                p.doubt { b { "Why: " } (prose(reason)) }
-            }
-            (more_link(reasons_left_out, "reason", &report_url))
-            @if let Some(waiting_for) = &run.waiting {
-                p.doubt { b { "Waiting: " } (prose(waiting_for)) }
-            }
-
-            (render_cards(&self.cards, live_stats))
-            (more_link(self.bays_without_card, "drive", &report_url))
-            @if !self.cards.is_empty() {
-                p.faint {
-                    "Each chart shows a drive's last " (RECENT_SECONDS) " seconds, on a scale from "
-                    "0 to its top rate."
-                }
-            }
-        }
-    }
-}
-
-/// Renders the report of a run that has ended, with a link to download it in each format.
-fn render_report(viewer: &Viewer, id: RunId) -> Result<Markup, Error> {
-    let mut run = load_run(viewer, id, Timelines::Keep)?;
-    assign_looks([&mut run], &[DriveSelector::of_run(id)], &Wishes::default())?;
-    let results = Results::from_run(&run);
     Ok(html! {
-        p.formats {
-            "Save as"
-            @for (_, name, extension) in Format::ALL {
-                " "
-                a href={ "/runs/" (id) "/" (name) } download={ "run-" (id) "." (extension) } {
-                    (name)
+        .toolbar {
+            .controls {
+                (controls::of_ended_run(visitor, &summary, &baselines))
+                (controls::tags(visitor, &summary))
+                (render_looks_form([&run], query, html! {}))
+            }
+            p.formats {
+                "Save as"
+                @for (_, name, extension) in Format::ALL {
+                    " "
+                    a href={ "/runs/" (id) "/" (name) } download={ "run-" (id) "." (extension) } {
+                        (name)
+                    }
                 }
             }
         }
-        (article(&results))
+        @if !baselines.is_empty() {
+            p.doubt { "This run is the baseline " b { (Text(baselines.join(", "))) } "." }
+        }
+        article { (article(&Results::from_run(&run))) }
+        @if !run.is_imported() { (render_drive_links(&run)) }
     })
+}
+
+/// Links to the drives that the run had, even if their slots now have others.
+fn render_drive_links(run: &Run) -> Markup {
+    let id = run.header.id.to_string();
+    html! {
+        p.pages {
+            @for drive in run.drives().take(MAX_LINKED_DRIVES) {
+                a href=(url_with_query("/drive", [("address", &drive.address()), ("run", &id)])) {
+                    "The history of " (Text(drive.address()))
+                }
+            }
+        }
+    }
 }

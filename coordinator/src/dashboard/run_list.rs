@@ -1,5 +1,8 @@
 //! The Runs page, which lists all the lab's runs, newest first, and can filter them.
 
+use std::ops::Range;
+use std::time::SystemTime;
+
 use axum::Extension;
 use axum::extract::Query;
 use axum::http::StatusCode;
@@ -16,8 +19,9 @@ use ssdrig_report::status::RunStatus;
 use super::badges::run_status;
 use super::handler::{HttpResult, SignedIn, render_page};
 use super::layout::{HtmlPage, Tab};
-use super::runs_table::{runs_table, submitter_label};
+use super::runs_table::{render_run_row, runs_table, submitter_label};
 use super::widgets::{empty_notice, url_with_query};
+use super::words::{Words, shown_text};
 use crate::error::Error;
 use crate::service::Viewer;
 
@@ -29,12 +33,24 @@ const MAX_RUNS_COUNTED: usize = 10_000;
 
 const STATE_OPTIONS: [&str; 6] =
     ["queued", "running", "passed", "failed", "inconclusive", "cancelled"];
+/// The form does not offer these states, but a URL can ask for them.
+const OTHER_STATES: [&str; 2] = ["refused", "failed (still running)"];
 const DRIVES_OPTIONS: [&str; 3] = ["real", "simulated", "imported"];
 
 /// The query string of the Runs page. A field that is empty matches every run.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct RunQuery {
+    /// The words to search for, in a run's row or in its note and its drives' addresses.
+    find: String,
+    /// A drive's name, or its `HOST/DRIVE`.
+    drive: String,
+    host: String,
+    /// A substring of a drive's model.
+    model: String,
+    /// The first and the last day of submission, as in `2026-12-25`, in the coordinator's time zone.
+    from: String,
+    to: String,
     /// A substring of the plan's name.
     plan: String,
     /// A substring of the submitter's name.
@@ -64,8 +80,8 @@ pub(super) async fn page(
             query.tags.push(value);
         }
     }
-    render_page(move || match query.filter() {
-        Ok(filter) => Ok((StatusCode::OK, render_matches(&viewer, &query, &filter)?)),
+    render_page(move || match query.conditions() {
+        Ok(conditions) => Ok((StatusCode::OK, render_matches(&viewer, &query, &conditions)?)),
         Err(complaint) => {
             let notice = empty_notice(&format!("The filter has a mistake: {complaint}."));
             let content = html! { h1 { "Runs" } (render_form(&query)) (notice) };
@@ -75,15 +91,33 @@ pub(super) async fn page(
     .await
 }
 
+/// Returns the newest `limit` runs that have all of these `words`.
+pub(super) fn find_runs_with_words(
+    viewer: &Viewer,
+    words: &str,
+    limit: usize,
+) -> Result<Vec<RunSummary>, Error> {
+    let query = RunQuery { find: words.to_owned(), ..RunQuery::default() };
+    query.find_runs(viewer, &query.conditions()?, limit)
+}
+
+/// The parts of a [`RunQuery`] that have to be parsed.
+struct Conditions {
+    /// The conditions that the page shares with `ssdrig runs`.
+    filter: RunFilter,
+    submitted: Range<SystemTime>,
+    words: Words,
+}
+
 fn render_matches(
     viewer: &Viewer,
     query: &RunQuery,
-    filter: &RunFilter,
+    conditions: &Conditions,
 ) -> Result<HtmlPage, Error> {
     // One run more than a page is asked for, so that the page links to older runs only if some of
     // them match.
     let before = RunId(query.before.unwrap_or(u64::MAX));
-    let mut runs = viewer.runs(filter, |run| query.matches(run), before, RUNS_PER_PAGE + 1)?;
+    let mut runs = query.find_runs(viewer, conditions, RUNS_PER_PAGE + 1)?;
     let mut next_before = None;
     if runs.len() > RUNS_PER_PAGE {
         runs.truncate(RUNS_PER_PAGE);
@@ -112,15 +146,49 @@ fn render_matches(
 }
 
 impl RunQuery {
-    /// Reads the conditions that the page shares with `ssdrig runs`.
-    fn filter(&self) -> Result<RunFilter, Complaint> {
-        Ok(RunFilter {
+    fn conditions(&self) -> Result<Conditions, Complaint> {
+        let mut on = unless_blank(&self.on).map(Selector::parse).transpose()?.unwrap_or_default();
+        let model = unless_blank(&self.model).map(|model| format!("*{model}*")).unwrap_or_default();
+        for (key, pattern) in [("drive", &self.drive), ("host", &self.host), ("model", &model)] {
+            if let Some(pattern) = unless_blank(pattern) {
+                on.add(key, pattern)?;
+            }
+        }
+        check_option("state", &self.state, &[&STATE_OPTIONS[..], &OTHER_STATES].concat())?;
+        check_option("kind of drive", &self.drives, &DRIVES_OPTIONS)?;
+
+        let filter = RunFilter {
             tags: self.tags.iter().map(|tag| parse_tag(tag)).collect::<Result<_, _>>()?,
             plan: unless_blank(&self.plan).map(|plan| format!("*{plan}*")),
-            on: unless_blank(&self.on).map(Selector::parse).transpose()?.unwrap_or_default(),
+            on,
             verdict: unless_blank(&self.verdict).map(RunFilter::parse_verdict).transpose()?,
             max_age: unless_blank(&self.since).map(parse_age).transpose()?,
-        })
+        };
+        let start = start_of_day(unless_blank(&self.from).unwrap_or("1970-01-01"), 0)?;
+        let end = start_of_day(unless_blank(&self.to).unwrap_or("9000-01-01"), 1)?;
+        if end <= start {
+            return Err(Complaint::new("the first day is after the last"));
+        }
+        Ok(Conditions { filter, submitted: start..end, words: Words::new(&self.find) })
+    }
+
+    fn find_runs(
+        &self,
+        viewer: &Viewer,
+        conditions: &Conditions,
+        limit: usize,
+    ) -> Result<Vec<RunSummary>, Error> {
+        let Conditions { filter, submitted, words } = conditions;
+        // What a run waits for is on the screen, but is not stored.
+        let fleet = if words.is_empty() { None } else { Some(viewer.fleet()?) };
+        let is_wanted = |run: &RunSummary| {
+            submitted.contains(&run.submitted)
+                && self.matches(run)
+                && fleet
+                    .as_ref()
+                    .is_none_or(|fleet| has_words(run, fleet.wait_reason(run.id), words))
+        };
+        viewer.runs(filter, is_wanted, RunId(self.before.unwrap_or(u64::MAX)), limit)
     }
 
     /// Whether `run` meets the conditions that only the page has.
@@ -142,7 +210,6 @@ impl RunQuery {
             "passed" => status == RunStatus::Passed,
             "failed" => run.failure.is_some(),
             "inconclusive" => matches!(status, RunStatus::Inconclusive | RunStatus::Refused),
-            // The form does not offer these two, but a URL can ask for them.
             "refused" => status == RunStatus::Refused,
             "failed (still running)" => status == RunStatus::FailedAndRunning,
             _ => false,
@@ -169,6 +236,34 @@ impl RunQuery {
     }
 }
 
+fn has_words(run: &RunSummary, waiting_for: Option<String>, words: &Words) -> bool {
+    let note = run.annotations.note.as_deref().unwrap_or_default();
+    let unshown = format!("{} {note} {}", run.drives.join(" "), waiting_for.unwrap_or_default());
+    words.are_all_in(&[&shown_text(&render_run_row(run)), &unshown.to_lowercase()])
+}
+
+fn check_option(noun: &str, chosen: &str, options: &[&str]) -> Result<(), Complaint> {
+    if chosen.is_empty() || options.contains(&chosen) {
+        return Ok(());
+    }
+    Err(Complaint::unknown(noun, chosen, options.iter().copied()))
+}
+
+/// Returns the start of the day that is `days_later` after the one that `text` names.
+fn start_of_day(text: &str, days_later: i64) -> Result<SystemTime, Complaint> {
+    let start = || {
+        let day = text
+            .parse::<jiff::civil::Date>()
+            .ok()?
+            .checked_add(jiff::Span::new().days(days_later))
+            .ok()?;
+        day.to_zoned_datetime(jiff::tz::TimeZone::system()).ok()?.timestamp().try_into().ok()
+    };
+    start().ok_or_else(|| {
+        Complaint::new(format!("`{text}` is not a date")).help("write it like 2026-12-25")
+    })
+}
+
 fn unless_blank(text: &str) -> Option<&str> {
     if text.trim().is_empty() { None } else { Some(text.trim()) }
 }
@@ -179,35 +274,41 @@ fn contains_ignoring_case(text: &str, search: &str) -> bool {
 
 fn render_form(query: &RunQuery) -> Markup {
     html! {
-        form {
-            (render_input("plan", "Plan", "plan", &query.plan))
-            @for tag in &query.tags { (render_input("tag", "Tag", "tag, as fw=1.2", tag)) }
-            (render_input("tag", "Tag", "tag, as fw=1.2", ""))
-            (render_input("on", "Drive", "on, as host=rig1", &query.on))
-            (render_input("by", "Submitter", "submitter or campaign", &query.by))
-            (render_input("since", "Age", "since, as 7d", &query.since))
-            (render_select("state", "any state", &STATE_OPTIONS, &query.state))
-            (render_select("verdict", "any verdict", &RunFilter::VERDICTS, &query.verdict))
-            (render_select("drives", "any drives", &DRIVES_OPTIONS, &query.drives))
-            button { "Filter" }
+        form.filters {
+            (render_input("find", "Any word", "", &query.find))
+            (render_input("plan", "Plan", "torture", &query.plan))
+            (render_input("drive", "Drive", "rig1/bay1", &query.drive))
+            (render_input("host", "Host", "rig1", &query.host))
+            (render_input("model", "Model", "980 PRO", &query.model))
+            @for tag in &query.tags { (render_input("tag", "Tag", "", tag)) }
+            (render_input("tag", "Tag", "fw=1.2", ""))
+            (render_input("by", "Submitter or campaign", "", &query.by))
+            label { "From" input type="date" name="from" value=(query.from); }
+            label { "To" input type="date" name="to" value=(query.to); }
+            (render_select("state", "State", &STATE_OPTIONS, &query.state))
+            (render_select("drives", "Kind of drive", &DRIVES_OPTIONS, &query.drives))
+            // A link may have these, which are written as they are for `ssdrig runs`.
+            @for (name, value) in [("on", &query.on), ("since", &query.since), ("verdict", &query.verdict)] {
+                @if !value.is_empty() { (render_input(name, &format!("--{name}"), "", value)) }
+            }
+            div { button.primary { "Filter" } @if *query != RunQuery::default() { " " a href="/runs" { "Clear" } } }
         }
     }
 }
 
-fn render_input(name: &str, label: &str, placeholder: &str, value: &str) -> Markup {
-    html! {
-        input.short type="search" name=(name) value=(value)
-            placeholder=(placeholder) aria-label=(label);
-    }
+fn render_input(name: &str, label: &str, example: &str, value: &str) -> Markup {
+    html! { label { (label) input type="search" name=(name) value=(value) placeholder=(example); } }
 }
 
-/// Renders a drop-down list for the query key `name`. Its first option, which is labelled
-/// `any_label`, matches every run.
-fn render_select(name: &str, any_label: &str, options: &[&str], chosen: &str) -> Markup {
+/// Renders a drop-down list for the query key `name`. Its first option matches every run.
+fn render_select(name: &str, label: &str, options: &[&str], chosen: &str) -> Markup {
     html! {
-        select name=(name) aria-label=(name) {
-            option value="" { (any_label) }
-            @for option in options { option selected[*option == chosen] { (option) } }
+        label {
+            (label)
+            select name=(name) {
+                option value="" { "any" }
+                @for option in options { option selected[*option == chosen] { (option) } }
+            }
         }
     }
 }

@@ -1,44 +1,37 @@
-//! The table of runs that the Now, Queue and Runs pages all show.
+//! The table of runs that several pages show. Its runs can be ticked, and compared.
 
 use maud::{Markup, html};
 use ssdrig_model::annotations::Annotations;
 use ssdrig_model::run::RunSummary;
 use ssdrig_model::text::counted;
 use ssdrig_report::html::{Text, prose};
-use ssdrig_report::status::Badge;
 use ssdrig_report::{display, lists};
 
 use super::badges::run_status;
-use super::widgets::{more_reasons_link, run_link, simulated_tag, table, time_ago, url_with_query};
+use super::controls;
+use super::widgets::{
+    drive_link, more_reasons_link, run_link, simulated_tag, table, time_ago, url_with_query,
+};
 
-const COLUMN_TITLES: [&str; 7] = ["run", "state", "plan", "on", "by", "submitted", "why"];
+const COLUMN_TITLES: [&str; 8] = ["", "run", "state", "plan", "on", "by", "submitted", "why"];
 
-/// Renders `runs` as a table, with each run's status in the `state` column.
 pub(super) fn runs_table<'a>(runs: impl IntoIterator<Item = &'a RunSummary>) -> Markup {
-    runs_table_with_badges(runs.into_iter().map(|run| (run, run_status(run).badge())))
-}
-
-/// Renders runs as a table. Each run comes with the badge for its `state` column.
-pub(super) fn runs_table_with_badges<'a>(
-    runs: impl IntoIterator<Item = (&'a RunSummary, Badge)>,
-) -> Markup {
-    let rows = html! { @for (run, state) in runs { (render_row(run, state)) } };
-    table(&COLUMN_TITLES, rows)
-}
-
-fn render_row(run: &RunSummary, state: Badge) -> Markup {
     html! {
-        tr {
+        (table(&COLUMN_TITLES, html! { @for run in runs { (render_run_row(run)) } }))
+        (controls::compare_form())
+    }
+}
+
+pub(super) fn render_run_row(run: &RunSummary) -> Markup {
+    html! {
+        tr id={ "run-" (run.id) } {
+            td { @if !run.drives.is_empty() { (controls::tick_box(run.id, None)) } }
             td { (run_link(run.id)) }
-            td { (state) }
-            td {
-                (Text(&run.plan))
-                @if run.priority != 0 { span.faint { " priority " (run.priority) } }
-                (render_annotations(&run.annotations))
-            }
+            td { (run_status(run).badge()) }
+            td.wraps { (render_plan(run)) }
             td {
                 (render_drives(run)) (simulated_tag(run.simulated))
-                @if run.imported { " " span.simulated { "imported" } }
+                @if run.imported { " " span.origin { "imported" } }
             }
             td { (Text(submitter_label(run))) }
             td { (time_ago(run.submitted)) }
@@ -47,6 +40,15 @@ fn render_row(run: &RunSummary, state: Badge) -> Markup {
                 @if let Some(waiting_for) = &run.waiting { div { (prose(waiting_for)) } }
             }
         }
+    }
+}
+
+/// Renders the name of a run's plan, with the run's priority, tags and note.
+pub(super) fn render_plan(run: &RunSummary) -> Markup {
+    html! {
+        (Text(&run.plan))
+        @if run.priority != 0 { span.faint { " priority " (run.priority) } }
+        (render_annotations(&run.annotations))
     }
 }
 
@@ -69,7 +71,11 @@ fn render_drives(run: &RunSummary) -> Markup {
     if run.bays == 1
         && let [only_drive] = run.drives.as_slice()
     {
-        return html! { (Text(only_drive)) };
+        return if run.imported {
+            html! { (Text(only_drive)) }
+        } else {
+            drive_link(only_drive, only_drive)
+        };
     }
 
     let mut tooltip = run.drives.join(", ");

@@ -1,78 +1,126 @@
-//! Draws a drive's trends. A trend is a chart of the drive's throughput in each step, across runs
-//! of one plan and across firmware versions.
+//! Draws a drive's trends: its speed and its latency across the runs of one plan and across firmware
+//! versions, and its wear across all its runs.
 //!
 //! The charts come from the small record that the store keeps of each of a drive's runs, so drawing
 //! them reads no run.
 
 use std::collections::BTreeSet;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use ssdrig_model::drive::Drive;
+use ssdrig_model::health::Health;
+use ssdrig_model::metric::Metric;
+use ssdrig_proto::time_from_unix_ns;
 use ssdrig_report::chart::{
-    Axis, Band, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Plot, left_out_sentence,
+    Axis, Band, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Pen, Plot, left_out_sentence,
 };
+use ssdrig_report::display;
 
 use crate::store::history::MAX_RATES;
-use crate::store::layout::HistoryEntry;
+use crate::store::layout::{HistoryEntry, StepRate};
 
-/// Groups the runs that had the same plan and the same settings, and keeps the groups in which at
-/// least two runs gave figures.
-///
-/// `records` has the newest run first. The group with the newest run comes first, and within a
-/// group the oldest run comes first.
-pub(super) fn group_comparable_runs(records: &[HistoryEntry]) -> Vec<Vec<&HistoryEntry>> {
-    let mut by_settings = IndexMap::<_, Vec<&HistoryEntry>>::new();
-    for record in records {
-        by_settings.entry((&record.plan, record.method_hash)).or_default().push(record);
-    }
-
-    let mut groups = Vec::new();
-    for mut group in by_settings.into_values() {
-        if group.iter().filter(|record| has_figures(record)).count() >= 2 {
-            group.reverse();
-            groups.push(group);
-        }
-    }
-    groups
-}
-
-fn has_figures(record: &HistoryEntry) -> bool {
+pub(super) fn has_figures(record: &HistoryEntry) -> bool {
     !record.rates.is_empty()
 }
 
-/// Draws the trend of one `group` from [`group_comparable_runs`]. The chart has a point on the x
-/// axis for each run that gave figures, and a curve for each step.
-pub(super) fn trend_chart(drive: &Drive, group: &[&HistoryEntry]) -> Chart {
-    let plotted: Vec<&HistoryEntry> =
-        group.iter().copied().filter(|record| has_figures(record)).collect();
-
-    // The newest run's steps come first, so they are kept if the chart has no room for every step.
-    let mut step_titles = IndexSet::new();
-    for record in plotted.iter().rev() {
-        for rate in &record.rates {
-            step_titles.insert(rate.title.as_str());
-        }
+/// Returns the first figure of each step in `records`, for as many steps as a chart has room for.
+pub(super) fn steps_of<'a>(records: impl Iterator<Item = &'a HistoryEntry>) -> Vec<&'a StepRate> {
+    let mut by_title = IndexMap::new();
+    for rate in records.flat_map(|record| &record.rates) {
+        by_title.entry(&rate.title).or_insert(rate);
     }
-    step_titles.truncate(MAX_CURVES);
-
-    let x_axis = Axis::categorical("run", plotted.iter().map(|record| record.run.to_string()));
-    let curves = step_titles.iter().map(|title| step_curve(title, &plotted)).collect();
-    let mut lines = LinePlot::new(x_axis, "MB/s", curves);
-    lines.bands = firmware_bands(&plotted);
-
-    let title = format!("{}, on {}", plotted[0].plan, drive.address());
-    let mut chart = Chart::new(title, Plot::Lines(lines)).about(&[drive]);
-    chart.caption = caption(&plotted, group.len(), step_titles.len());
-    chart
+    by_title.into_values().take(MAX_CURVES).collect()
 }
 
-/// Returns the curve of one step, with a gap at each run that has no figure for that step.
-fn step_curve(step_title: &str, plotted: &[&HistoryEntry]) -> Curve {
-    let points = plotted.iter().enumerate().map(|(index, record)| {
-        let rate = record.rates.iter().find(|rate| rate.title == step_title);
-        (index as f64, rate.map(|rate| rate.mb_per_s))
-    });
-    Curve::with_gaps(step_title, CurveStyle::LineWithDots, points)
+/// Draws the speed and the latency of `group`, whose runs have the same settings and are oldest
+/// first. Each chart has a point for each run that gave figures, and a curve for each step.
+pub(super) fn charts(drive: &Drive, group: &[&HistoryEntry]) -> Vec<Chart> {
+    let plotted: Vec<&HistoryEntry> = group.iter().copied().filter(|it| has_figures(it)).collect();
+    // The newest run's steps come first, so they are kept if the chart has no room for every step.
+    let steps = steps_of(plotted.iter().rev().copied());
+    let speed: fn(&StepRate) -> Option<f64> = |rate| Some(rate.mb_per_s);
+    let latency: fn(&StepRate) -> Option<f64> = |rate| rate.mean_latency_us;
+
+    let mut charts = Vec::new();
+    for (subject, metric, better, figure_of) in [
+        ("Speed", Metric::MB_PER_S, "Higher is better", speed),
+        ("Latency", Metric::MEAN_LATENCY, "Lower is better", latency),
+    ] {
+        let curves = steps.iter().map(|step| {
+            let figures = plotted.iter().map(|record| figure_of(record.rate_of(&step.title)?));
+            Curve::with_gaps(
+                step.label(),
+                CurveStyle::LineWithDots,
+                (0..).map(f64::from).zip(figures),
+            )
+        });
+        let title = format!("{subject} in {}, run by run", plotted[0].plan);
+        if let Some(mut chart) =
+            by_run(drive, &plotted, title, &display::unit(metric), curves.collect())
+        {
+            chart.caption = caption(&plotted, group.len(), steps.len());
+            chart.warnings.extend(notes_sentence(&plotted));
+            charts.push(chart.with_subtitle([better]));
+        }
+    }
+    charts
+}
+
+/// Draws how much of its life the drive has used, and how much has been written to it. `records` has
+/// the newest run first.
+pub(super) fn wear_charts(drive: &Drive, records: &[HistoryEntry]) -> Vec<Chart> {
+    let plotted: Vec<&HistoryEntry> =
+        records.iter().rev().filter(|it| it.health.is_some()).collect();
+    let healths: Vec<Health> =
+        plotted.iter().filter_map(|it| Some(it.health.clone()?.into())).collect();
+    let life_used: fn(&Health) -> Option<f64> = Health::wear_percent;
+    let written: fn(&Health) -> Option<f64> =
+        |health| Some(health.host_bytes_written? as f64 / 1e12);
+
+    let mut charts = Vec::new();
+    for (title, unit, figure_of) in [
+        ("Wear, run by run", "life used (%)", life_used),
+        ("Data written, run by run", "written (TB)", written),
+    ] {
+        let points = (0..).map(f64::from).zip(healths.iter().map(figure_of));
+        let curve = Curve::with_gaps(drive.address(), CurveStyle::LineWithDots, points);
+        let chart =
+            by_run(drive, &plotted, title.to_owned(), unit, vec![curve.drawn_with(Pen::of(None))]);
+        charts.extend(
+            chart.map(|it| it.with_subtitle(["As the drive reported it at the end of each run"])),
+        );
+    }
+    if drive.is_simulated() {
+        for chart in &mut charts {
+            chart.caption.push("A simulated drive is new at the start of every run.".to_owned());
+        }
+    }
+    charts
+}
+
+/// Returns a chart of `curves` against the `plotted` runs, unless no curve has two points.
+fn by_run(
+    drive: &Drive,
+    plotted: &[&HistoryEntry],
+    title: String,
+    unit: &str,
+    curves: Vec<Curve>,
+) -> Option<Chart> {
+    if curves.iter().all(|curve| curve.point_count() < 2) {
+        return None;
+    }
+    let x_axis = Axis::categorical("run", plotted.iter().map(|record| record.run.to_string()));
+    let mut plot = LinePlot::new(x_axis, unit, curves);
+    plot.fit_y_axis_to_range();
+    plot.bands = firmware_bands(plotted);
+
+    let mut chart = Chart::new(title, Plot::Lines(plot)).about(&[drive]);
+    let day =
+        |record: &HistoryEntry| display::local_day(time_from_unix_ns(record.submitted_unix_ns));
+    let mut days = vec![day(plotted[0]), day(plotted[plotted.len() - 1])];
+    days.dedup();
+    chart.source = format!("ssdrig · {}", days.join(" to "));
+    Some(chart)
 }
 
 /// Returns a band behind each stretch of consecutive runs that had the same firmware.
@@ -90,18 +138,20 @@ fn firmware_bands(plotted: &[&HistoryEntry]) -> Vec<Band> {
     bands
 }
 
-/// Returns the sentences below a chart. They give the notes (warnings) on its figures, and say
-/// which steps and runs it leaves out.
+/// A history keeps only the codes of the notes (the warnings) on its figures.
+fn notes_sentence(plotted: &[&HistoryEntry]) -> Option<String> {
+    let codes =
+        BTreeSet::from_iter(plotted.iter().flat_map(|record| &record.notes).map(String::as_str));
+    if codes.is_empty() {
+        return None;
+    }
+    let codes = Vec::from_iter(codes).join(", ");
+    Some(format!("Some of these figures are in doubt, and their runs' reports say why. [{codes}]"))
+}
+
+/// Returns the sentences that say which steps and runs a chart leaves out.
 fn caption(plotted: &[&HistoryEntry], runs_in_group: usize, steps_shown: usize) -> Vec<String> {
     let mut sentences = Vec::new();
-
-    let note_codes: BTreeSet<&str> =
-        plotted.iter().flat_map(|record| &record.notes).map(String::as_str).collect();
-    if !note_codes.is_empty() {
-        let codes = Vec::from_iter(note_codes).join(", ");
-        sentences.push(format!("Notes in some of these runs: {codes}."));
-    }
-
     let advice = "Each run's report has them all.";
     if let Some(all_steps) = plotted.iter().filter_map(|record| record.steps).max() {
         if let Some(sentence) = left_out_sentence(steps_shown, all_steps as usize, "steps", advice)
@@ -127,13 +177,12 @@ mod tests {
     use ssdrig_model::fixtures::drive;
 
     use super::*;
-    use crate::store::layout::StepRate;
 
     fn record(run: u64, firmware: &str) -> HistoryEntry {
         HistoryEntry {
             run,
             firmware: Some(firmware.into()),
-            rates: vec![StepRate { title: "w".into(), mb_per_s: 1.0 }],
+            rates: vec![StepRate { title: "w".into(), mb_per_s: 1.0, ..StepRate::default() }],
             ..HistoryEntry::default()
         }
     }
@@ -142,7 +191,7 @@ mod tests {
     fn a_trend_has_a_band_for_each_firmware() {
         let group = [&record(3, "1.0"), &record(5, "1.0"), &record(9, "2.0")];
 
-        let chart = trend_chart(&drive("a"), &group);
+        let chart = charts(&drive("a"), &group).remove(0);
 
         let Plot::Lines(lines) = chart.plot else { panic!("a trend is a line chart") };
         let band_ends: Vec<_> =

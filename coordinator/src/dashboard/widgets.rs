@@ -10,6 +10,8 @@ use ssdrig_model::text::counted;
 use ssdrig_report::display;
 use ssdrig_report::html::{Text, prose};
 
+use super::handler::Visitor;
+
 /// What a page says in place of its hosts while the lab has none.
 pub(super) const NO_HOSTS_NOTICE: &str =
     "No machine has joined yet. Start `ssdrig agent` here, or run `ssdrig token join` for another.";
@@ -34,6 +36,23 @@ pub(super) fn drive_address_link(drive: &Drive) -> Markup {
     drive_link(&address, &address)
 }
 
+pub(super) fn host_link(name: &str) -> Markup {
+    html! { a href=(url_with_query("/host", [("name", name)])) { (Text(name)) } }
+}
+
+/// Renders the link to the form for a token, which then comes back to this page.
+pub(super) fn sign_in_link(visitor: &Visitor) -> Markup {
+    html! { a href=(url_with_query("/sign-in", [("back", &visitor.path)])) { "Sign in" } }
+}
+
+/// Renders the tags that say that a drive is simulated or read-only, each after a space.
+pub(super) fn drive_tags(drive: &Drive) -> Markup {
+    html! {
+        (simulated_tag(drive.is_simulated()))
+        @if drive.is_read_only { " " span.origin { "read-only" } }
+    }
+}
+
 /// Renders a run's number as a link to its page.
 pub(super) fn run_link(id: impl Display) -> Markup {
     html! { a href={ "/runs/" (id) } { (id) } }
@@ -41,7 +60,7 @@ pub(super) fn run_link(id: impl Display) -> Markup {
 
 /// Renders the tag "simulated" after a space, or nothing if the drives are real.
 pub(super) fn simulated_tag(is_simulated: bool) -> Markup {
-    html! { @if is_simulated { " " span.simulated { "simulated" } } }
+    html! { @if is_simulated { " " span.origin { "simulated" } } }
 }
 
 /// Renders the sentence that stands in for a list or a table that is empty.
@@ -76,6 +95,12 @@ pub(super) fn time_ago(time: SystemTime) -> Markup {
         display::local_time(time)
     };
     html! { time title=(display::local_time(time)) { (text) } }
+}
+
+/// Renders a time exactly, followed by its age if it is recent.
+pub(super) fn exact_time(time: SystemTime) -> Markup {
+    let is_recent = time.elapsed().unwrap_or_default().as_secs() < MAX_AGE_IN_HOURS * 3600;
+    html! { (display::local_time(time)) @if is_recent { " (" (time_ago(time)) ")" } }
 }
 
 /// Renders a link such as ", and 2 more reasons" to follow a reason, or nothing if `count` is 0.

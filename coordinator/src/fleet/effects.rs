@@ -33,8 +33,8 @@ pub enum FleetWrite {
     RunOpened(Box<Header>),
     /// Opens a run that had ended, and replaces its header.
     RunReopened(Box<Header>),
-    /// Replaces the header of an open run whose tags or note have changed.
-    RunAnnotated(Box<Header>),
+    /// Replaces the header of an open run whose tags, note or priority have changed.
+    HeaderChanged(Box<Header>),
     /// Appends entries to a run. An entry is an event, with the index of the part that it is from.
     Entries(RunId, Vec<Entry>),
     /// Records how many of the events that an agent has sent for a part (one agent's share of a

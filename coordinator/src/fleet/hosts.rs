@@ -29,6 +29,11 @@ pub struct Host {
     pub drives: Vec<Drive>,
     /// Whether an operator has stopped new runs from starting on the host.
     pub drained: bool,
+    /// Who drained the host, and when. The first release did not record this.
+    pub drained_by: Option<(String, SystemTime)>,
+    /// When the host's connection ended. This is `None` while the host is online, and also if the
+    /// coordinator stopped first.
+    pub offline_since: Option<SystemTime>,
     /// The user who holds each reservation, by the name of the reserved drive.
     pub reservations: BTreeMap<String, String>,
     /// The hold that a verifiable run has on each drive, by the drive's identity. A drive stays here
@@ -54,8 +59,17 @@ impl Fleet {
     /// Returns the status of every host, in the order of their names. The fleet knows nothing of
     /// hosts' clocks, so `clock_skew_s` is always `None`.
     pub fn host_statuses(&self) -> Vec<HostStatus> {
+        self.statuses_of(self.hosts.values().map(Arc::as_ref))
+    }
+
+    pub fn host_status(&self, name: &str) -> Result<HostStatus, HostError> {
+        Ok(self.statuses_of([self.find_host(name)?]).remove(0))
+    }
+
+    fn statuses_of<'a>(&self, hosts: impl IntoIterator<Item = &'a Host>) -> Vec<HostStatus> {
         let mut statuses = BTreeMap::new();
-        for (name, host) in &self.hosts {
+        for host in hosts {
+            let name = &host.name;
             let status = HostStatus {
                 name: name.clone(),
                 version: host.version.clone(),
@@ -83,11 +97,18 @@ impl Fleet {
         statuses
     }
 
-    /// Stops new runs from starting on a host, or lets them start again. Returns the runs that
-    /// still have leases there.
-    pub fn set_drained(&mut self, name: &str, drained: bool) -> Result<Vec<RunId>, HostError> {
+    /// Stops new runs from starting on a host, in the name of someone at some time. `None` lets them
+    /// start again. Returns the runs that still have leases there.
+    pub fn set_drained(
+        &mut self,
+        name: &str,
+        drained_by: Option<(String, SystemTime)>,
+    ) -> Result<Vec<RunId>, HostError> {
         let host = self.find_host(name)?.clone();
-        self.update_host(Host { drained, ..host });
+        // Draining a drained host changes nothing, and so keeps the first person's name.
+        if host.drained != drained_by.is_some() {
+            self.update_host(Host { drained: drained_by.is_some(), drained_by, ..host });
+        }
         Ok(self.runs_leased_on(name))
     }
 

@@ -15,7 +15,8 @@
 //!    - from agents: [`connect`](Fleet::connect), [`receive`](Fleet::receive) and
 //!      [`disconnect`](Fleet::disconnect);
 //!    - from users and campaigns: [`submit`](Fleet::submit), [`cancel`](Fleet::cancel),
-//!      [`resume`](Fleet::resume) and [`expire_queued_parts`](Fleet::expire_queued_parts);
+//!      [`resume`](Fleet::resume), [`set_priority`](Fleet::set_priority) and
+//!      [`expire_queued_parts`](Fleet::expire_queued_parts);
 //!    - from operators: [`set_drained`](Fleet::set_drained), [`reserve`](Fleet::reserve) and
 //!      [`abandon`](Fleet::abandon);
 //!    - from the rest of the coordinator: [`set_scheduling_pause`](Fleet::set_scheduling_pause)
@@ -80,13 +81,14 @@ pub use self::open_run::OpenRun;
 use self::selection::MatchIndex;
 pub use self::selection::{Selection, SelectionError};
 use self::sessions::LastHello;
+pub use self::waiting::Blocker;
 use self::waiting::WaitReason;
 
 /// A run's priority is from `-MAX_PRIORITY` to `MAX_PRIORITY`.
 pub(crate) const MAX_PRIORITY: i32 = 100;
 
 /// A run that is ready for the queue, with the drives that its plan's `[target]` table selected.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Submission {
     pub header: Header,
     pub selection: Selection,
@@ -227,6 +229,11 @@ impl Fleet {
     /// Returns whether the run is queued or running.
     pub fn is_open(&self, id: RunId) -> bool {
         self.runs.contains_key(&id)
+    }
+
+    /// Returns whether the run has been cancelled, and waits for its agents to stop.
+    pub fn is_cancelled(&self, id: RunId) -> bool {
+        self.runs.get(&id).is_some_and(|open| open.cancelled)
     }
 
     /// Returns the id of the open run that has this key.

@@ -25,7 +25,7 @@ use super::obstacle::{DriveUse, HostAvailability, Obstacle, UseKind, worst_obsta
 use super::open_run::queued_parts;
 use super::runs::ending_entry;
 use super::selection::explain_read_only;
-use super::waiting::WaitReason;
+use super::waiting::{Blocker, WaitReason};
 
 impl Fleet {
     /// Makes one pass over the queue, and carries out its decisions.
@@ -285,7 +285,7 @@ impl<'a> SchedulingPass<'a> {
                 }
                 None => WaitReason {
                     text: format!("too few of the lab's drives match {} now", demand.selector),
-                    needs_a_person: true,
+                    blocker: Blocker::TooFewDrives,
                 },
             };
 

@@ -94,8 +94,18 @@ impl Fleet {
         let Some(open) = self.runs.get_mut(&id) else { return };
         let header = &mut Arc::make_mut(open).run.header;
         header.annotations = annotations;
-        self.effects.writes.push(FleetWrite::RunAnnotated(Box::new(header.clone())));
+        self.effects.writes.push(FleetWrite::HeaderChanged(Box::new(header.clone())));
         self.stale_summaries.insert(id);
+    }
+
+    /// Changes the priority of a run, if it is open. That affects only its parts that are queued.
+    pub fn set_priority(&mut self, id: RunId, priority: i32) {
+        let Some(open) = self.runs.get_mut(&id) else { return };
+        let header = &mut Arc::make_mut(open).run.header;
+        header.queue_options.priority = priority;
+        self.effects.writes.push(FleetWrite::HeaderChanged(Box::new(header.clone())));
+        self.stale_summaries.insert(id);
+        self.needs_scheduling = true;
     }
 
     /// Ends the parts of a run that have not started, and records what each was waiting for.

@@ -94,7 +94,7 @@ impl Fleet {
     pub fn select(&self, target: &Target) -> Result<Selection, SelectionError> {
         let matching =
             self.matching_drives(&target.select).map_err(SelectionError::Unsatisfiable)?;
-        let (mut drives, read_only): (Vec<&Drive>, Vec<&Drive>) =
+        let (drives, read_only): (Vec<&Drive>, Vec<&Drive>) =
             matching.into_iter().partition(|drive| target.is_permitted_on(drive));
         let read_only_left_out = read_only.len() as u32;
         let matched = drives.len() as u32;
@@ -121,16 +121,48 @@ impl Fleet {
         let mut drives_by_host = drives.chunk_by(|drive, next| drive.host == next.host);
         let spans_hosts =
             target.together && drives_by_host.all(|on_host| on_host.len() < bays as usize);
+        let unpinned =
+            Selection { matched, read_only_left_out, bays, pinned: Vec::new(), split: Vec::new() };
         if target.count != DriveCount::All && !spans_hosts {
-            return Ok(Selection {
-                matched,
-                read_only_left_out,
-                bays,
-                pinned: Vec::new(),
-                split: Vec::new(),
-            });
+            return Ok(unpinned);
         }
+        self.pin_best(drives, target, unpinned)
+    }
 
+    /// Does what [`select`](Self::select) does, but always chooses the drives now. So a person can
+    /// see them before the run is queued.
+    pub fn select_now(&self, target: &Target) -> Result<Selection, SelectionError> {
+        let selection = self.select(target)?;
+        if !selection.pinned.is_empty() {
+            return Ok(selection);
+        }
+        let mut drives =
+            self.matching_drives(&target.select).map_err(SelectionError::Unsatisfiable)?;
+        drives.retain(|drive| target.is_permitted_on(drive));
+
+        // Drives that run together stay on one host: the first to have enough that are available.
+        if target.together {
+            self.sort_most_available_first(&mut drives);
+            let mut counts = HashMap::<&str, u32>::new();
+            let completes_a_group = drives.iter().find(|drive| {
+                let count = counts.entry(&drive.host).or_default();
+                *count += 1;
+                *count == selection.bays
+            });
+            let host = &completes_a_group.expect("a group that spans hosts is pinned").host;
+            drives.retain(|drive| drive.host == *host);
+        }
+        self.pin_best(drives, target, selection)
+    }
+
+    /// Returns `unpinned` with as many of `drives` pinned as it needs.
+    fn pin_best(
+        &self,
+        mut drives: Vec<&Drive>,
+        target: &Target,
+        unpinned: Selection,
+    ) -> Result<Selection, SelectionError> {
+        let Selection { matched, read_only_left_out, bays, .. } = unpinned;
         if bays < matched {
             self.sort_most_available_first(&mut drives);
             drives.truncate(bays as usize);

@@ -61,7 +61,8 @@ impl Fleet {
             self.effects.actions.push((replaced, SessionEffect::Fence));
         }
         self.update_host(
-            Host { name: name.clone(), agent_id, version, drives, ..known }.with_reported_holds(),
+            Host { name: name.clone(), agent_id, version, drives, offline_since: None, ..known }
+                .with_reported_holds(),
         );
         self.reconcile(&name, parts, now);
         Ok(())
@@ -146,10 +147,10 @@ impl Fleet {
 
     /// Marks a host as offline, unless a newer session has replaced this one. The host keeps its
     /// leases.
-    pub fn disconnect(&mut self, host: &str, session: SessionId) {
+    pub fn disconnect(&mut self, host: &str, session: SessionId, now: SystemTime) {
         if self.is_current_session(host, session) {
             self.sessions.remove(host);
-            self.needs_scheduling = true;
+            self.update_host(Host { offline_since: Some(now), ..Host::clone(&self.hosts[host]) });
         }
     }
 

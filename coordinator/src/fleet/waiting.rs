@@ -2,10 +2,10 @@
 //! campaigns.
 
 use ssdrig_model::ids::RunId;
-use ssdrig_model::run::Run;
+use ssdrig_model::run::{Run, RunSummary};
 
 use super::Fleet;
-use super::obstacle::Obstacle;
+use super::obstacle::{Obstacle, UseKind};
 use super::open_run::{host_name, leased_parts, queued_parts};
 
 /// Why the scheduler could not start a run's queued parts. A part is one agent's share of a run.
@@ -13,14 +13,55 @@ use super::open_run::{host_name, leased_parts, queued_parts};
 pub(super) struct WaitReason {
     /// The reason as users read it.
     pub text: String,
+    pub blocker: Blocker,
+}
+
+/// What is in a waiting run's way, for a page to say how to clear it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Blocker {
+    /// This run has a drive that is wanted.
+    RunningRun(RunId),
+    /// This run is ahead in the queue.
+    EarlierRun(RunId),
+    LocalRun,
+    Reservation {
+        host: String,
+        drive: String,
+    },
+    Drain {
+        host: String,
+    },
+    OfflineHost {
+        host: String,
+    },
+    FullDisk,
+    TooFewDrives,
+}
+
+impl Blocker {
     /// Whether someone must act before the run can start. This is false if the run waits only for
     /// other runs.
-    pub needs_a_person: bool,
+    fn needs_a_person(&self) -> bool {
+        !matches!(self, Self::RunningRun(_) | Self::EarlierRun(_) | Self::LocalRun)
+    }
 }
 
 impl From<Obstacle<'_>> for WaitReason {
     fn from(obstacle: Obstacle) -> Self {
-        Self { text: obstacle.to_string(), needs_a_person: obstacle.needs_a_person() }
+        let blocker = match obstacle {
+            Obstacle::InUse { other, .. } => match other.kind {
+                UseKind::Leased => Blocker::RunningRun(other.run.header.id),
+                UseKind::Awaited => Blocker::EarlierRun(other.run.header.id),
+            },
+            Obstacle::InLocalRun { .. } => Blocker::LocalRun,
+            Obstacle::Reserved { drive, .. } => {
+                Blocker::Reservation { host: drive.host.clone(), drive: drive.name.clone() }
+            }
+            Obstacle::HostDrained(host) => Blocker::Drain { host: host.name.clone() },
+            Obstacle::HostOffline(host) => Blocker::OfflineHost { host: host.name.clone() },
+            Obstacle::SchedulingPaused(_) => Blocker::FullDisk,
+        };
+        Self { text: obstacle.to_string(), blocker }
     }
 }
 
@@ -41,10 +82,23 @@ impl Fleet {
         }
     }
 
+    /// Returns the cause behind a run's [`wait_reason`](Self::wait_reason).
+    pub fn blocker(&self, id: RunId) -> Option<Blocker> {
+        if let Some(reason) = self.wait_reasons.get(&id) {
+            return Some(reason.blocker.clone());
+        }
+        Some(Blocker::OfflineHost { host: self.offline_host(self.run(id)?)?.to_owned() })
+    }
+
+    /// Returns the summary of an open `run`, with what it is waiting for.
+    pub fn summary_of(&self, run: &Run) -> RunSummary {
+        RunSummary { waiting: self.wait_reason(run.header.id), ..run.summary() }
+    }
+
     /// Returns whether at least one part of a run waits for a person to act, for example to bring a
     /// host back online. The run's other parts may still be working.
     pub fn is_stuck(&self, id: RunId) -> bool {
-        self.wait_reasons.get(&id).is_some_and(|reason| reason.needs_a_person)
+        self.wait_reasons.get(&id).is_some_and(|reason| reason.blocker.needs_a_person())
             || self.run(id).is_some_and(|run| self.offline_host(run).is_some())
     }
 

@@ -66,6 +66,8 @@ pub enum Command {
     /// Changes the tags and the note of a run that is queued or running. The reply has them as they
     /// are now, or is `None` if the run has ended and so was not changed.
     Annotate { who: String, id: RunId, change: AnnotationChange, reply: Reply<Option<Annotations>> },
+    /// Changes the priority of a run that is queued or running.
+    SetPriority { who: String, id: RunId, priority: i32, reply: Reply<()> },
     /// Drains a host (stops new runs from starting there), or stops draining it. The reply has the
     /// runs that still have leases there.
     Drain { who: String, host: String, drained: bool, reply: Reply<Vec<RunId>> },

@@ -81,13 +81,13 @@ impl OwnerState {
                 self.revoke_ended_parts(run, entries);
             }
             FleetWrite::Host(host) => {
-                let last_health = |drive: &_| self.store.last_health(drive).ok()?;
-                self.live_stats.set_drives(&host.name, &host.drives, last_health);
+                let findings = |drive: &_| self.store.last_findings(drive).unwrap_or_default();
+                self.live_stats.set_drives(&host.name, &host.drives, findings);
             }
             FleetWrite::HostRemoved(name) => self.live_stats.remove_host(name),
             FleetWrite::PartProgress { .. }
             | FleetWrite::RunReopened(_)
-            | FleetWrite::RunAnnotated(_)
+            | FleetWrite::HeaderChanged(_)
             | FleetWrite::RunCancelled(_)
             | FleetWrite::Summary(_) => {}
         }

@@ -56,8 +56,9 @@ impl OwnerState {
     /// Makes the state from a `fleet` and `campaigns` that have been restored from `store`.
     pub fn new(store: Store, fleet: Fleet, campaigns: Campaigns, live_stats: LiveStats) -> Self {
         for host in fleet.host_statuses() {
-            live_stats
-                .set_drives(&host.name, &host.drives, |drive| store.last_health(drive).ok()?);
+            live_stats.set_drives(&host.name, &host.drives, |drive| {
+                store.last_findings(drive).unwrap_or_default()
+            });
         }
         Self {
             sample_writer: Arc::new(SampleWriter::new(store.clone(), live_stats.clone())),
@@ -101,7 +102,7 @@ impl OwnerState {
             Command::Receive { host, session, message, .. } => {
                 self.receive(host, session, message, now);
             }
-            Command::Disconnect { host, session } => self.disconnect(&host, session),
+            Command::Disconnect { host, session } => self.disconnect(&host, session, now),
 
             Command::Submit { submission, reply } => {
                 let submitted = self.submit(*submission, now);
@@ -123,9 +124,14 @@ impl OwnerState {
                 let annotations = self.annotate(&who, id, &change, now);
                 self.reply_after_commit(reply, annotations);
             }
+            Command::SetPriority { who, id, priority, reply } => {
+                let result = self.set_priority(&who, id, priority, now);
+                self.reply_after_commit(reply, result);
+            }
             Command::Drain { who, host, drained, reply } => {
                 let verb = if drained { "drained" } else { "stopped draining" };
-                let runs = self.fleet.set_drained(&host, drained).map_err(Error::from);
+                let drained_by = if drained { Some((who.clone(), now)) } else { None };
+                let runs = self.fleet.set_drained(&host, drained_by).map_err(Error::from);
                 self.audit_and_reply(&who, format!("{verb} {host}"), now, reply, runs);
             }
             Command::Abandon { who, host, reply } => {
@@ -242,6 +248,25 @@ impl OwnerState {
         Ok(Some(new))
     }
 
+    fn set_priority(
+        &mut self,
+        who: &str,
+        id: RunId,
+        new: i32,
+        now: SystemTime,
+    ) -> Result<(), Error> {
+        let Some(run) = self.fleet.run(id) else {
+            return Err(Error::FailedPrecondition(format!("run {id} has already ended")));
+        };
+        let old = run.header.queue_options.priority;
+        if new != old {
+            let what = format!("changed the priority of run {id} from {old} to {new}");
+            self.next_group.batch.audit(who, what, now);
+            self.fleet.set_priority(id, new);
+        }
+        Ok(())
+    }
+
     fn connect(
         &mut self,
         hello: Hello,
@@ -268,9 +293,9 @@ impl OwnerState {
         self.fleet.receive(&host, session, message, now);
     }
 
-    fn disconnect(&mut self, host: &str, session: SessionId) {
+    fn disconnect(&mut self, host: &str, session: SessionId, now: SystemTime) {
         self.agents.remove(&session);
-        self.fleet.disconnect(host, session);
+        self.fleet.disconnect(host, session, now);
         // The host is still online if a newer session has replaced this one.
         if !self.fleet.is_online(host) {
             self.live_stats.mark_offline(host);

@@ -118,6 +118,14 @@ impl Lab {
 }
 
 impl Caller {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn role_name(&self) -> String {
+        role_name(self.role)
+    }
+
     pub fn viewer(self) -> Result<Viewer, Error> {
         self.require_one_of(&[Role::Viewer, Role::Submitter, Role::Operator])?;
         Ok(Viewer(self))

@@ -10,6 +10,9 @@
 use std::time::SystemTime;
 
 use prost::Message;
+use ssdrig_model::plan::PlanSource;
+use ssdrig_model::selector::Selector;
+use ssdrig_proto::convert_all;
 use ssdrig_proto::transport::MAX_MESSAGE_BYTES;
 use ssdrig_proto::v1::{self, CampaignStatus, Night};
 use ssdrig_report::campaign::night_json;
@@ -89,7 +92,7 @@ impl Lab {
     }
 
     /// Sends the owner thread a command about campaigns, and waits for its reply.
-    fn ask_campaigns<T>(
+    pub(super) fn ask_campaigns<T>(
         &self,
         make_command: impl FnOnce(Reply<T>) -> CampaignCommand,
     ) -> Result<T, Error> {
@@ -149,6 +152,13 @@ impl Viewer {
 
     pub fn campaign(&self, name: &str) -> Result<Option<CampaignStatus>, Error> {
         self.lab.find_campaign_status(name)
+    }
+
+    /// Returns the selector and the plans of a campaign, unless it was removed or cannot be read.
+    pub fn campaign_plans(&self, name: &str) -> Result<Option<(Selector, Vec<PlanSource>)>, Error> {
+        let Some(campaign) = self.lab.store.find::<StoredCampaign>(name)? else { return Ok(None) };
+        let Ok(file) = CampaignFile::parse_stored(&campaign.text) else { return Ok(None) };
+        Ok(Some((file.select, convert_all(campaign.plans)?)))
     }
 
     /// Returns up to `limit` of a campaign's nights with numbers below `before`, newest first. It
@@ -218,14 +228,15 @@ impl Operator {
         // If someone applies the campaign again while its runs are being prepared, the pending
         // night is out of date, and the loop asks for a new one.
         loop {
-            let pending = self.lab.ask_campaigns(|reply| CampaignCommand::RequestNight {
-                who: self.name.clone(),
-                name: name.to_owned(),
-                reply,
-            })?;
-            if let Some(night) = self.lab.begin_night(pending)? {
+            if let Some(night) = self.lab.begin_night(self.request_night(name)?)? {
                 return Ok(night);
             }
         }
+    }
+
+    /// Asks the owner thread what a night would have if it began now.
+    pub(super) fn request_night(&self, name: &str) -> Result<PendingNight, Error> {
+        let (who, name) = (self.name.clone(), name.to_owned());
+        self.lab.ask_campaigns(|reply| CampaignCommand::RequestNight { who, name, reply })
     }
 }

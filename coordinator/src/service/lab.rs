@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use tokio::sync::{Semaphore, watch};
 
 use super::agent_calls::AgentCalls;
+use super::sessions::Sessions;
 use crate::error::Error;
 use crate::fleet::Fleet;
 use crate::live_stats::LiveStats;
@@ -51,6 +52,8 @@ pub(crate) struct CoordinatorState {
     /// One permit for each of the [`MAX_QUEUED_AGENT_MESSAGES`] that may wait for the owner thread.
     pub(super) agent_message_permits: Arc<Semaphore>,
     pub(super) agent_calls: AgentCalls,
+    pub(super) sessions: Sessions,
+    pub(super) started: SystemTime,
     maintenance: Mutex<MaintenanceStatus>,
 }
 
@@ -107,6 +110,8 @@ impl CoordinatorState {
             reader_permits: Arc::new(Semaphore::new(MAX_READERS)),
             agent_message_permits: Arc::new(Semaphore::new(MAX_QUEUED_AGENT_MESSAGES)),
             agent_calls: AgentCalls::default(),
+            sessions: Sessions::default(),
+            started: SystemTime::now(),
             maintenance: Mutex::default(),
         }
     }

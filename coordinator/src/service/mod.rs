@@ -11,9 +11,10 @@
 //! |---|---|
 //! | [`lab`] | the store and the coordinator's state, on which all operations work |
 //! | [`access`] | callers and their roles |
-//! | [`tokens`], [`tickets`] | the credentials for gRPC, and for the dashboard |
+//! | [`tokens`], [`tickets`], [`sessions`] | the credentials for gRPC, and for the dashboard |
 //! | [`queries`], [`run_reader`] | a viewer's operations |
 //! | [`submissions`], [`going_on`] | a submitter's operations |
+//! | [`proposals`] | choosing a run's drives first, and queueing it once a person has confirmed them |
 //! | [`admin`] | an operator's operations on hosts and on the store |
 //! | [`campaigns`] | all the operations on campaigns |
 //! | [`drives`], [`agent_calls`] | the operations that a drive's agent carries out, and how they reach it |
@@ -27,8 +28,10 @@ mod campaigns;
 mod drives;
 mod going_on;
 mod lab;
+mod proposals;
 mod queries;
 mod run_reader;
+mod sessions;
 mod submissions;
 mod tickets;
 mod tokens;
@@ -37,7 +40,9 @@ pub use self::access::role_name;
 pub(crate) use self::access::{AgentCaller, Caller, Operator, Submitter, Viewer};
 pub(crate) use self::agents::AgentSession;
 pub(crate) use self::lab::{CoordinatorState, DashboardAddress, Lab, run_blocking};
+pub(crate) use self::proposals::{Fitting, Forecast, Proposal, Started};
 pub(crate) use self::queries::{DriveHistory, StoreHealth, Timelines};
 pub(crate) use self::run_reader::{ReadOptions, RunReader};
+pub(crate) use self::sessions::{SESSION_LIFETIME, Session};
 pub(crate) use self::submissions::{RunRequest, TraceUpload};
 pub(crate) use self::tickets::TicketKind;

@@ -77,6 +77,30 @@ impl Viewer {
         Ok(hosts)
     }
 
+    /// Returns one of the [hosts](Self::hosts).
+    pub fn host(&self, fleet: &Fleet, name: &str) -> Result<HostStatus, Error> {
+        let clock_skew_s = self.live_stats()?.lock().get(name).and_then(|stats| stats.clock_skew_s);
+        Ok(HostStatus { clock_skew_s, ..fleet.host_status(name)? })
+    }
+
+    pub fn coordinator_started(&self) -> Result<SystemTime, Error> {
+        Ok(self.lab.coordinator()?.started)
+    }
+
+    /// Describes the drive that was at `address` in `run`, or else in the last run that had one there.
+    pub fn former_drive(&self, address: &str, run: Option<RunId>) -> Result<Drive, Error> {
+        let unknown = || Error::NotFound("The lab has no such drive, and no run on one.".into());
+        let mut filter = RunFilter::default();
+        filter.on.add("drive", address).map_err(|_| unknown())?;
+        let last_run = || self.runs(&filter, |run| !run.imported, RunId(u64::MAX), 1);
+        let id = match run {
+            Some(id) => id,
+            None => last_run()?.first().ok_or_else(unknown)?.id,
+        };
+        let mut drives = self.lab.store.drives_of(id)?.into_iter();
+        drives.find(|drive| drive.address() == address && !drive.is_imported()).ok_or_else(unknown)
+    }
+
     /// Returns up to `limit` runs with numbers below `before`, newest first. They are the runs that
     /// match `filter`, and for which `is_wanted` is true as well.
     pub fn runs(
@@ -145,6 +169,23 @@ impl Viewer {
             if timelines == Timelines::Keep || run.header.outline.needs_timelines() {
                 run.timelines.insert(bay.bay, timeline);
             }
+        }
+        Ok(run)
+    }
+
+    /// Reads a run without any of its samples, or returns `None` if there is no such run.
+    pub fn find_run(&self, id: RunId) -> Result<Option<Run>, Error> {
+        Ok(self.lab.store.run(id)?)
+    }
+
+    /// Reads a run as it is now, with the timelines of only these `bays`.
+    pub fn load_run_with_timelines_of(&self, id: RunId, bays: &[u32]) -> Result<Run, Error> {
+        let store = &self.lab.store;
+        let mut run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
+        for bay in store.bays(id)?.iter().filter(|bay| bays.contains(&bay.bay)) {
+            let (timeline, damage) = store.timeline(&run.header, bay)?;
+            run.damage.extend(damage);
+            run.timelines.insert(bay.bay, timeline);
         }
         Ok(run)
     }

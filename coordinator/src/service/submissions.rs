@@ -18,13 +18,16 @@ use ssdrig_proto::v1::{Role, SubmitRunResponse, VerifyRunRequest};
 use super::access::Submitter;
 use super::lab::Lab;
 use crate::error::Error;
-use crate::fleet::{Fleet, MAX_PRIORITY, Selection, Submission};
+use crate::fleet::{Fleet, MAX_PRIORITY, Selection, SelectionError, Submission};
 use crate::owner::{Command, Submitted};
 use crate::store::{RunImport, Store};
 
 /// The largest upload of a packed trace (an I/O trace in ssdrig's binary format). The limit leaves
 /// room for a trace with the maximum number of I/Os.
 const MAX_PACKED_TRACE_BYTES: u64 = 64 << 30;
+
+/// [`Fleet::select`] or [`Fleet::select_now`].
+type Select = fn(&Fleet, &Target) -> Result<Selection, SelectionError>;
 
 /// A submitter's request for a new run.
 #[derive(Debug)]
@@ -80,12 +83,7 @@ impl Submitter {
     /// Puts a run in the queue. If the request's idempotency key has already made a run, the
     /// response names that run instead.
     pub fn submit(&self, request: RunRequest) -> Result<SubmitRunResponse, Error> {
-        check_priority(request.priority)?;
-        request.annotations.check()?;
-        let mut target = self.lab.check_plan(&request.source)?;
-        if !request.select.is_empty() {
-            target.select = request.select.clone();
-        }
+        let target = self.check_request(&request)?;
 
         // A repeated request is recognised before any drives are selected, because the lab may no
         // longer have the drives that the first request got.
@@ -100,22 +98,10 @@ impl Submitter {
 
         let selection = self.lab.fleet()?.select(&target)?;
         let Selection { bays, matched, read_only_left_out, .. } = selection;
-        let queue_options = QueueOptions {
-            submitter: Some(self.name.clone()),
-            priority: request.priority,
-            deadline: request.finish_within.map(|limit| SystemTime::now() + limit),
-        };
-        let source = request.source.clone();
-        let mut submission =
-            Submission::prepare(&self.lab.store, source, target.clone(), selection, queue_options)?;
+        let mut submission = self.prepare_submission(&request, target.clone(), selection)?;
         if let Some(key) = run_key {
             submission.header.key = key;
         }
-        if let Some(seed) = request.seed {
-            submission.header.seed = seed;
-        }
-        submission.header.trace_parent = request.trace_parent.clone();
-        submission.header.annotations = request.annotations.clone();
 
         match self.lab.enqueue(submission)? {
             Submitted::Queued(id) => Ok(SubmitRunResponse {
@@ -129,6 +115,39 @@ impl Submitter {
             // Another request with the same key was queued while this one was being prepared.
             Submitted::Repeated(id) => self.respond_to_repeat(id, &request, &target),
         }
+    }
+
+    /// Checks all of `request` but its drives, and returns the `[target]` by which to select those.
+    pub(super) fn check_request(&self, request: &RunRequest) -> Result<Target, Error> {
+        check_priority(request.priority)?;
+        request.annotations.check()?;
+        let mut target = self.lab.check_plan(&request.source)?;
+        if !request.select.is_empty() {
+            target.select = request.select.clone();
+        }
+        Ok(target)
+    }
+
+    pub(super) fn prepare_submission(
+        &self,
+        request: &RunRequest,
+        target: Target,
+        selection: Selection,
+    ) -> Result<Submission, Error> {
+        let queue_options = QueueOptions {
+            submitter: Some(self.name.clone()),
+            priority: request.priority,
+            deadline: request.finish_within.map(|limit| SystemTime::now() + limit),
+        };
+        let source = request.source.clone();
+        let mut submission =
+            Submission::prepare(&self.lab.store, source, target, selection, queue_options)?;
+        if let Some(seed) = request.seed {
+            submission.header.seed = seed;
+        }
+        submission.header.trace_parent = request.trace_parent.clone();
+        submission.header.annotations = request.annotations.clone();
+        Ok(submission)
     }
 
     /// Turns an idempotency key into a run's key, which is specific to this lab and this submitter.
@@ -175,14 +194,7 @@ impl Submitter {
     /// Queues a new run with the plan, the seed, the drives and the tags of the run `id`. Returns
     /// the new run's number. The note is not copied, because it usually tells of the earlier run.
     pub fn rerun(&self, id: RunId) -> Result<RunId, Error> {
-        let store = &self.lab.store;
-        let mut run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
-        if run.is_imported() {
-            return Err(Error::Invalid(format!(
-                "run {id} was imported from fio, and has no plan to run again; make one from its \
-                 job file with `ssdrig import fio`"
-            )));
-        }
+        let run = self.run_to_repeat(id)?;
         if let Some(verified) = &run.header.verified_run {
             let drives = run.drives().map(Drive::address).collect();
             let sets = run.header.source.sets;
@@ -193,9 +205,30 @@ impl Submitter {
                 check_only: false,
             });
         }
+        match self.lab.enqueue(self.prepare_rerun(run, Fleet::select)?)? {
+            Submitted::Queued(new_id) | Submitted::Repeated(new_id) => Ok(new_id),
+        }
+    }
+
+    /// Reads the run `id`, if it has a plan that can be run again.
+    pub(super) fn run_to_repeat(&self, id: RunId) -> Result<Run, Error> {
+        let store = &self.lab.store;
+        let run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
+        if run.is_imported() {
+            return Err(Error::Invalid(format!(
+                "run {id} was imported from fio, and has no plan to run again; make one from its \
+                 job file with `ssdrig import fio`"
+            )));
+        }
+        Ok(run)
+    }
+
+    /// `select` chooses the drives, if `run` never got all of its own.
+    pub(super) fn prepare_rerun(&self, mut run: Run, select: Select) -> Result<Submission, Error> {
+        let store = &self.lab.store;
         // The header of a local run, or of an old one, does not say whether its plan only reads.
         run.header.target.only_reads = self.lab.check_plan(&run.header.source)?.only_reads;
-        let selection = select_for_rerun(&*self.lab.fleet()?, &run)?;
+        let selection = select_for_rerun(&*self.lab.fleet()?, &run, select)?;
 
         let Header { source, target, seed, queue_options, annotations, .. } = run.header;
         let queue_options =
@@ -203,9 +236,7 @@ impl Submitter {
         let mut submission = Submission::prepare(store, source, target, selection, queue_options)?;
         submission.header.seed = seed;
         submission.header.annotations.tags = annotations.tags;
-        match self.lab.enqueue(submission)? {
-            Submitted::Queued(new_id) | Submitted::Repeated(new_id) => Ok(new_id),
-        }
+        Ok(submission)
     }
 
     /// Cancels a run, and returns whether the run was still queued or running. Only an operator may
@@ -218,6 +249,15 @@ impl Submitter {
 
         let who = self.name.clone();
         self.lab.owner()?.request(|reply| Command::Cancel { who, id, reply })
+    }
+
+    /// Changes the priority of a run that has not ended. Only an operator may change a run that
+    /// someone else submitted.
+    pub fn set_priority(&self, id: RunId, priority: i32) -> Result<(), Error> {
+        check_priority(priority)?;
+        self.check_may_change(id, "change")?;
+        let who = self.name.clone();
+        self.lab.owner()?.request(|reply| Command::SetPriority { who, id, priority, reply })
     }
 
     /// Changes a run's tags and note, and returns them as they now are. Only an operator may change
@@ -287,7 +327,7 @@ fn check_priority(priority: i32) -> Result<(), Error> {
 
 /// Selects the drives that `run` had. If `run` never got all of its drives, its selector chooses
 /// them afresh.
-fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
+fn select_for_rerun(fleet: &Fleet, run: &Run, select: Select) -> Result<Selection, Error> {
     let mut drives: Vec<Drive> = Vec::new();
     for old_drive in run.drives() {
         let Some(drive) = fleet.find_drive(old_drive) else {
@@ -310,7 +350,7 @@ fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
     let selection = if drives.len() == run.header.bays as usize {
         Selection::pinned_to(drives, &run.header.target)
     } else {
-        fleet.select(&run.header.target)
+        select(fleet, &run.header.target)
     };
     Ok(selection?)
 }

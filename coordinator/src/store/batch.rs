@@ -151,7 +151,7 @@ impl Batch {
                 self.forget_ending(store, header.id)?;
                 self.add_fleet_write(store, FleetWrite::RunOpened(header), now)?;
             }
-            FleetWrite::RunAnnotated(header) => self.add_header(&header),
+            FleetWrite::HeaderChanged(header) => self.add_header(&header),
             FleetWrite::Entries(id, entries) => self.add_entries(store, id, &entries)?,
             FleetWrite::PartProgress { part, count, complete } => {
                 self.set(progress_key(part), &PartProgress { count, complete });
@@ -194,7 +194,17 @@ impl Batch {
     }
 
     fn add_host(&mut self, host: Host) {
-        let Host { name, agent_id, version, drives, drained, reservations, holds } = host;
+        let Host {
+            name,
+            agent_id,
+            version,
+            drives,
+            drained,
+            drained_by,
+            offline_since,
+            reservations,
+            holds,
+        } = host;
         let hello = v1::Hello {
             host: name,
             agent_id,
@@ -203,7 +213,16 @@ impl Batch {
             ..Default::default()
         };
         let holds = holds.into_iter().map(|(identity, hold)| (identity, hold.into())).collect();
-        self.put(&StoredHost { hello, drained, reservations, holds });
+        let (drained_by, drained_at) = drained_by.unzip();
+        self.put(&StoredHost {
+            hello,
+            drained,
+            reservations,
+            holds,
+            drained_by,
+            drained_unix_ns: drained_at.map_or(0, unix_ns),
+            offline_since_unix_ns: offline_since.map(unix_ns),
+        });
     }
 
     /// Stores a run's header, and the mapping from the run's key to its number.

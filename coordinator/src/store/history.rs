@@ -6,17 +6,20 @@ use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 use ssdrig_model::drive::Drive;
+use ssdrig_model::event::Outcome;
 use ssdrig_model::header::Header;
-use ssdrig_model::health::Health;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::metric::Metric;
 use ssdrig_model::results::{Results, Series};
 use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_proto::{WireEnum, unix_ns};
+use ssdrig_report::lineup::{Role, Roles, usual_metric};
+use ssdrig_report::step;
 
 use super::keys::{Table, count_keys, name_and_number, name_prefix, trailing_run_id};
 use super::layout::{HistoryEntry, StepRate};
 use super::{Batch, Result, Store};
+use crate::live_stats::LastFindings;
 
 /// A history entry has the throughput of at most this many steps, spread evenly over the plan.
 pub(crate) const MAX_RATES: usize = 8;
@@ -99,10 +102,16 @@ impl Store {
         count_keys(self.records().keys(&start, &end))
     }
 
-    /// Returns a drive's health as of the latest of its recent runs that recorded any.
-    pub(crate) fn last_health(&self, drive: &Drive) -> Result<Option<Health>> {
+    /// Returns a drive's health as of the latest of its recent runs that recorded any, and whether it
+    /// failed in its last run.
+    pub(crate) fn last_findings(&self, drive: &Drive) -> Result<LastFindings> {
         let recent_entries = self.drive_history(drive, RUNS_SEARCHED_FOR_HEALTH)?;
-        Ok(recent_entries.into_iter().find_map(|entry| entry.health).map(Into::into))
+        let failed =
+            recent_entries.first().filter(|it| it.outcome == Outcome::DriveFailed.number());
+        Ok(LastFindings {
+            failed_run: failed.map(|entry| RunId(entry.run)),
+            health: recent_entries.into_iter().find_map(|entry| entry.health).map(Into::into),
+        })
     }
 }
 
@@ -147,12 +156,17 @@ fn history_entries(run: &Run) -> Vec<HistoryEntry> {
         }
     }
 
+    let roles = Roles::new(&header.outline);
     let mut entries = Vec::new();
     for bay in 0..header.bays {
         let Some(drive) = run.drive_in(bay) else { continue };
         let Some(outcome) = run.outcome_of(bay) else { continue };
 
-        let steps = steps_by_bay.remove(&bay).unwrap_or_default();
+        let mut steps = steps_by_bay.remove(&bay).unwrap_or_default();
+        let is_test = |series: &Series| roles.of(series.last().id.step) != Role::Preparation;
+        if steps.iter().any(is_test) {
+            steps.retain(is_test);
+        }
         let stride = steps.len().div_ceil(MAX_RATES).max(1);
         let chosen_steps = steps.iter().step_by(stride);
         // A doubt is a note (a warning) that gives a reason to distrust a step's figures.
@@ -170,6 +184,7 @@ fn history_entries(run: &Run) -> Vec<HistoryEntry> {
             health: health_by_bay.get(&bay).map(|&health| health.into()),
             steps: Some(steps.len() as u32),
             rates: chosen_steps.filter_map(step_rate).collect(),
+            address: Some(drive.address()),
             notes: note_codes.into_iter().collect(),
         });
     }
@@ -182,8 +197,15 @@ fn moved_data(series: &Series) -> bool {
 }
 
 fn step_rate(series: &Series) -> Option<StepRate> {
-    let mb_per_s = series.estimate(Metric::MB_PER_S)?.mean;
-    Some(StepRate { title: series.last().step.title(), mb_per_s })
+    let step = series.last().step;
+    let mean = |metric| Some(series.estimate(metric)?.mean);
+    Some(StepRate {
+        title: step.title(),
+        mb_per_s: mean(Metric::MB_PER_S)?,
+        workload: Some(step::title(&[step])),
+        iops: if usual_metric(step, None) == Metric::IOPS { mean(Metric::IOPS) } else { None },
+        mean_latency_us: mean(Metric::MEAN_LATENCY),
+    })
 }
 
 /// Hashes a run's steps and the number of drives that ran together. Runs with the same hash have

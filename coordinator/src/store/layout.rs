@@ -112,6 +112,13 @@ pub(super) struct StoredHost {
     /// The hold that a verifiable run has on each drive, by the drive's identity.
     #[prost(btree_map = "string, message", tag = "4")]
     pub holds: BTreeMap<String, v1::Outage>,
+    /// Who drained the host. The first release did not record this, or the two times below.
+    #[prost(string, optional, tag = "5")]
+    pub drained_by: Option<String>,
+    #[prost(uint64, tag = "6")]
+    pub drained_unix_ns: u64,
+    #[prost(uint64, optional, tag = "7")]
+    pub offline_since_unix_ns: Option<u64>,
 }
 
 /// A token's name, role and expiry. The secret itself is not stored.
@@ -178,15 +185,40 @@ pub(crate) struct HistoryEntry {
     /// The number of the run's steps that moved data. The first release did not record this.
     #[prost(uint32, optional, tag = "11")]
     pub steps: Option<u32>,
+    /// Where the drive was, as `HOST/DRIVE`. The first release did not record this.
+    #[prost(string, optional, tag = "12")]
+    pub address: Option<String>,
 }
 
-/// The mean throughput of one step, in a drive's history.
+impl HistoryEntry {
+    /// Returns the figures of the step that has this title.
+    pub fn rate_of(&self, title: &str) -> Option<&StepRate> {
+        self.rates.iter().find(|rate| rate.title == title)
+    }
+}
+
+/// The mean throughput and latency of one step, in a drive's history.
 #[derive(Clone, Message)]
 pub(crate) struct StepRate {
     #[prost(string, tag = "1")]
     pub title: String,
     #[prost(double, tag = "2")]
     pub mb_per_s: f64,
+    /// The step's workload in words. The first release recorded none of the fields from here on.
+    #[prost(string, optional, tag = "3")]
+    pub workload: Option<String>,
+    /// This is set only for a step that people quote in IOPS.
+    #[prost(double, optional, tag = "4")]
+    pub iops: Option<f64>,
+    #[prost(double, optional, tag = "5")]
+    pub mean_latency_us: Option<f64>,
+}
+
+impl StepRate {
+    /// Returns what a table or a chart calls the step.
+    pub fn label(&self) -> &str {
+        self.workload.as_ref().unwrap_or(&self.title)
+    }
 }
 
 /// The secrets that identify a lab. They are in the store so that a restore brings them back.

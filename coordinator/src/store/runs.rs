@@ -56,14 +56,25 @@ impl Store {
 
     pub fn hosts(&self) -> Result<Vec<Host>> {
         let mut hosts = Vec::new();
-        for StoredHost { hello, drained, reservations, holds: stored_holds } in self.all()? {
-            let v1::Hello { host: name, agent_id, version, drives, .. } = hello;
+        for stored in self.all::<StoredHost>()? {
+            let v1::Hello { host: name, agent_id, version, drives, .. } = stored.hello;
             let drives = convert_all(drives)?;
             let mut holds = BTreeMap::new();
-            for (identity, hold) in stored_holds {
+            for (identity, hold) in stored.holds {
                 holds.insert(identity, hold.try_into()?);
             }
-            hosts.push(Host { name, agent_id, version, drives, drained, reservations, holds });
+            let drained_at = ssdrig_proto::time_from_unix_ns(stored.drained_unix_ns);
+            hosts.push(Host {
+                name,
+                agent_id,
+                version,
+                drives,
+                drained: stored.drained,
+                drained_by: stored.drained_by.map(|who| (who, drained_at)),
+                offline_since: stored.offline_since_unix_ns.map(ssdrig_proto::time_from_unix_ns),
+                reservations: stored.reservations,
+                holds,
+            });
         }
         Ok(hosts)
     }

@@ -34,7 +34,8 @@ impl Store {
         self.read_each(keys.rev()).map(keep_if_matching).filter_map(Result::transpose)
     }
 
-    fn drives_of(&self, id: RunId) -> Result<Vec<Drive>> {
+    /// Returns the drives of a run, as they were described then.
+    pub(crate) fn drives_of(&self, id: RunId) -> Result<Vec<Drive>> {
         if let Some(record) = self.records().get::<v1::Drives>(&Table::Drives.run_key(id))? {
             return Ok(convert_all(record.drives)?);
         }

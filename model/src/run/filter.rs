@@ -86,7 +86,8 @@ impl RunMatcher<'_> {
             return Ok(false);
         }
         let Some(on) = &self.on else { return Ok(true) };
-        if run.drives.is_empty() {
+        let lists_every_drive = run.drives.len() < RunSummary::MAX_DRIVES;
+        if lists_every_drive && !run.drives.iter().any(|address| on.may_match_address(address)) {
             return Ok(false);
         }
         let drives = read_drives()?;

@@ -187,6 +187,10 @@ impl Curve {
         Self { pen: Some(pen), ..self }
     }
 
+    pub fn point_count(&self) -> usize {
+        self.points.len()
+    }
+
     pub(super) fn is_level(&self) -> bool {
         let highest = self.points.iter().map(|point| point.y).fold(0.0, f64::max);
         self.points.iter().all(|point| point.y >= highest * LEVEL_SHARE)

@@ -120,10 +120,14 @@ async fn operate_lab(home: &Path, output: Output) -> Result<Infallible, Failure>
 
     let request = v1::CreateDashboardLinkRequest { host: inputs::host_name() };
     let link = connection.lab().create_dashboard_link(request).await?.into_inner().link;
+    let role = v1::Role::Operator.into();
+    let request = v1::CreateTokenRequest { name: "demo".to_owned(), role, ..Default::default() };
+    let token = connection.lab().create_token(request).await?.into_inner().token;
     stderr::line(format_args!(
         "A lab of simulated drives is running, until you press Ctrl-C. To use it from the command \
-         line: export SSDRIG_HOME={}\n",
-        home.display()
+         line: export SSDRIG_HOME={}\nTo act from the dashboard, sign in with this token: {}\n",
+        home.display(),
+        token
     ));
     output.print(format!("{link}\n"), json!({"link": link, "home": home}))?;
     keep_drives_busy(&connection).await

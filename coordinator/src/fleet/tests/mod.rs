@@ -95,7 +95,7 @@ impl TestLab {
     }
 
     fn disconnect(&mut self, host: &str) {
-        self.input(|fleet| fleet.disconnect(host, fleet.sessions[host]));
+        self.input(|fleet| fleet.disconnect(host, fleet.sessions[host], SystemTime::UNIX_EPOCH));
         self.poll();
     }
 

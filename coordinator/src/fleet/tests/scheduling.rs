@@ -93,12 +93,15 @@ fn a_reserved_drive_takes_only_its_owners_runs_and_a_drained_host_takes_none() {
     assert_eq!(lab.leases(), ["2:rig1/c"]);
     assert_eq!(lab.fleet.wait_reason(not_danas).unwrap(), "rig1/c is reserved by dana");
 
-    assert_eq!(lab.input(|fleet| fleet.set_drained("rig1", true)), Ok(vec![RunId(2)]));
+    assert_eq!(
+        lab.input(|fleet| fleet.set_drained("rig1", Some(("ada".into(), SystemTime::UNIX_EPOCH)))),
+        Ok(vec![RunId(2)])
+    );
     lab.input(|fleet| fleet.reserve("rig1", "c", None)).unwrap();
     lab.finish("rig1", part(2, 0));
     assert_eq!(lab.fleet.wait_reason(not_danas).unwrap(), "rig1 is drained");
 
-    lab.input(|fleet| fleet.set_drained("rig1", false)).unwrap();
+    lab.input(|fleet| fleet.set_drained("rig1", None)).unwrap();
     lab.poll();
     assert_eq!(lab.leases(), ["1:rig1/c"]);
 }

@@ -65,7 +65,7 @@ fn a_new_session_fences_the_old_but_another_agent_cannot_take_a_name_in_use() {
     assert_eq!(lab.actions, [(old_session, SessionEffect::Fence)]);
 
     lab.input(|fleet| fleet.receive("rig1", old_session, FromAgent::Inventory(vec![]), NOW));
-    lab.input(|fleet| fleet.disconnect("rig1", old_session));
+    lab.input(|fleet| fleet.disconnect("rig1", old_session, SystemTime::UNIX_EPOCH));
     let host = &lab.fleet.host_statuses()[0];
     assert!(host.online);
     assert_eq!(host.drives.len(), 3);
