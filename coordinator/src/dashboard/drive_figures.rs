@@ -15,7 +15,7 @@ use crate::store::layout::{HistoryEntry, StepRate};
 
 const MAX_TABLES: usize = 8;
 const MAX_TRENDS: usize = 4;
-const MAX_RUNS_PER_TABLE: usize = 20;
+const MAX_RUNS_PER_TABLE: usize = 12;
 
 /// Renders the groups in `records`, which has the newest run first. If the drive has older runs than
 /// `records` covers, `runs_left_out` is a sentence about them for each chart's caption.
@@ -44,7 +44,7 @@ pub(super) fn render_figures(
             charts = trend::charts(drive, &Vec::from_iter(group.iter().rev().copied()));
         }
         sections.push(html! {
-            h2 { "Figures of " (Text(&group[0].plan)) }
+            h2 { "In the plan " (Text(&group[0].plan)) }
             (render_table(group))
             @for chart in charts { (chart_figure(&chart.with_caption(runs_left_out.cloned()))) }
         });
@@ -64,7 +64,12 @@ pub(super) fn render_figures(
 fn render_table(group: &[&HistoryEntry]) -> Markup {
     let shown = &group[..group.len().min(MAX_RUNS_PER_TABLE)];
     let steps = steps_of(shown.iter().copied());
-    let older = left_out_sentence(shown.len(), group.len(), "runs", "The charts have them.");
+    let older = left_out_sentence(
+        shown.len(),
+        group.len(),
+        "runs",
+        "They are older, and are listed below.",
+    );
     html! {
         .scrolls {
             table.figures {

@@ -24,9 +24,6 @@ const MAX_FIGURES: usize = 200;
 /// one drive's result in one step.
 const MAX_ROWS_TO_READ: usize = 20_000;
 
-/// A meter has its limit at this share of its width.
-const LIMIT_PLACE: f64 = 0.6;
-
 const COLUMN_TITLES: [&str; 8] =
     ["drive", "run", "step", "measured", "limit", "", "verdict", "why"];
 
@@ -93,13 +90,9 @@ fn render_row(run: &Run, gate: &GateResult) -> Markup {
 /// Renders the figure as a bar, with a line at each limit.
 fn render_meter(gate: &GateResult) -> Markup {
     let limits = Vec::from_iter([gate.minimum, gate.maximum].into_iter().flatten().map(|it| it.0));
-    let (Some(value), Some(highest_limit)) = (gate.value, limits.last().filter(|it| **it > 0.0))
-    else {
-        return html! {};
-    };
-    let place = |figure: f64| {
-        format!("{:.1}%", (figure / highest_limit * LIMIT_PLACE).clamp(0.0, 1.0) * 100.0)
-    };
+    let (Some(value), Some(highest_limit)) = (gate.value, limits.last()) else { return html! {} };
+    let scale = value.0.max(*highest_limit).max(f64::MIN_POSITIVE) * 1.05;
+    let place = |figure: f64| format!("{:.1}%", figure.max(0.0) / scale * 100.0);
     html! {
         svg.meter aria-hidden="true" {
             rect y="3" height="10" width=(place(value.0)) {}

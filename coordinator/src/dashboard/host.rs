@@ -4,7 +4,7 @@ use axum::Extension;
 use axum::extract::Query;
 use maud::{Markup, html};
 use serde::Deserialize;
-use ssdrig_model::run::RunSummary;
+use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
 use ssdrig_report::display;
@@ -17,7 +17,7 @@ use super::layout::{HtmlPage, Tab};
 use super::runs_table::runs_table;
 use super::widgets::{empty_notice, exact_time, more_link, table, url_with_query};
 use crate::error::Error;
-use crate::fleet::{Fleet, Host};
+use crate::fleet::{Blocker, Fleet, Host};
 
 const MAX_RUNS: usize = 50;
 
@@ -107,9 +107,20 @@ fn render_absence(visitor: &Visitor, host: &HostStatus, record: &Host) -> Result
     })
 }
 
-/// Returns the first few of the unfinished runs that have drives on a host, and how many there are.
-fn open_runs_on(fleet: &Fleet, host: &str) -> (Vec<RunSummary>, usize) {
-    let runs = fleet.open_runs().filter(|run| run.drives().any(|drive| drive.host == host));
+/// Returns the first few of the unfinished runs that have drives on a host or wait for it, and how
+/// many there are.
+fn open_runs_on(fleet: &Fleet, name: &str) -> (Vec<RunSummary>, usize) {
+    let waits_for_host = |run: &Run| match fleet.blocker(run.header.id) {
+        Some(
+            Blocker::Drain { host }
+            | Blocker::OfflineHost { host }
+            | Blocker::Reservation { host, .. },
+        ) => host == name,
+        _ => false,
+    };
+    let runs = fleet
+        .open_runs()
+        .filter(|run| run.drives().any(|it| it.host == name) || waits_for_host(run));
     let runs = Vec::from_iter(runs);
     (runs.iter().take(MAX_RUNS).map(|run| fleet.summary_of(run)).collect(), runs.len())
 }

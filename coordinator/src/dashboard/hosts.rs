@@ -45,7 +45,7 @@ pub(super) async fn page(
             h1 { "Hosts" }
             form.filters {
                 input.long type="search" name="find" value=(query.find) aria-label="Find"
-                    placeholder="any word on this page, a serial or a firmware";
+                    placeholder="any word, serial or firmware";
                 button { "Find" }
             }
             @if hosts.count() > 0 {

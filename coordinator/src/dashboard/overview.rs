@@ -181,7 +181,7 @@ fn render_content(
         (render_totals(&overview.hosts, recent))
         @if overview.hosts.is_empty() { (empty_notice(NO_HOSTS_NOTICE)) }
         #problems { (problems.render()) }
-        #did-not-pass { (render_runs_that_did_not_pass(overview, recent)) }
+        #did-not-pass { (render_runs_that_did_not_pass(recent)) }
 
         h2 { "Running" }
         @if overview.cards.is_empty() {
@@ -252,23 +252,21 @@ fn render_totals(hosts: &[HostStatus], recent: &RecentRuns) -> Markup {
     }
 }
 
-/// Renders a table of the failed runs followed by the inconclusive ones, if there are any.
-fn render_runs_that_did_not_pass(overview: &FleetOverview, recent: &RecentRuns) -> Markup {
-    let failed = overview.failing_runs.iter().chain(&recent.failed);
-    let listed: Vec<&RunSummary> =
-        failed.chain(&recent.inconclusive).take(MAX_RUNS_PER_TABLE).collect();
+/// Renders a table of the failed runs followed by the inconclusive ones, if there are any. A failed
+/// run that has not ended is under "Needs a look" instead.
+fn render_runs_that_did_not_pass(recent: &RecentRuns) -> Markup {
+    let listed =
+        Vec::from_iter(recent.failed.iter().chain(&recent.inconclusive).take(MAX_RUNS_PER_TABLE));
     if listed.is_empty() {
         return html! {};
     }
 
-    let failed_count = overview.counts.failing + recent.failed.len();
-    let failed_listed = failed_count.min(MAX_RUNS_PER_TABLE);
-    let inconclusive_listed = listed.len() - failed_listed;
-    let inconclusive_left_out = recent.inconclusive.len() - inconclusive_listed;
+    let failed_listed = recent.failed.len().min(MAX_RUNS_PER_TABLE);
+    let inconclusive_left_out = recent.inconclusive.len() - (listed.len() - failed_listed);
     html! {
         h2 { "Did not pass, in the last 24 hours" }
         (runs_table(listed))
-        (more_link(failed_count - failed_listed, "failed run", FAILED_RUNS_URL))
+        (more_link(recent.failed.len() - failed_listed, "failed run", FAILED_RUNS_URL))
         (more_link(inconclusive_left_out, "inconclusive run", INCONCLUSIVE_RUNS_URL))
     }
 }

@@ -6,7 +6,6 @@ use std::cmp::Reverse;
 use axum::Extension;
 use maud::{Markup, html};
 use ssdrig_model::run::{Run, RunSummary};
-use ssdrig_model::text::counted;
 use ssdrig_report::html::{Text, prose};
 
 use super::badges::{STUCK, run_status};
@@ -194,7 +193,7 @@ fn render_wanted_drives(fleet: &Fleet, run: &Run) -> Markup {
         @if given.len() > MAX_NAMED_DRIVES { " and " (given.len() - MAX_NAMED_DRIVES) " more" }
         @if still_needed > 0 {
             @if !given.is_empty() { ", and " }
-            "any " (counted(still_needed, "drive")) " with "
+            @if still_needed == 1 { "a drive" } @else { (still_needed) " drives" } " with "
             code { (Text(run.header.target.select.to_string())) }
         }
     }

@@ -118,7 +118,7 @@ pub(super) async fn sign_out(
 fn sign_in_page(status: StatusCode, back: &str, problem: Option<&str>) -> Response {
     let content = html! {
         .sign-in {
-            h1 { "Sign in" }
+            h1 { "Sign in to ssdrig" }
             @if let Some(problem) = problem { p.doubt.bad role="alert" { (problem) } }
             form method="post" action="/sign-in" {
                 input type="hidden" name="back" value=(local_path(back));

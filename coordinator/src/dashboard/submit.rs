@@ -145,7 +145,7 @@ fn render_fields(fields: &Fields) -> Markup {
         }
         label {
             "How many"
-            input name="count" value=(fields.get("count")) placeholder="as the plan says, a number, or all";
+            input name="count" value=(fields.get("count")) placeholder="a number, or all";
         }
         label {
             "Priority"

@@ -54,7 +54,7 @@ pub(super) fn charts(drive: &Drive, group: &[&HistoryEntry]) -> Vec<Chart> {
                 (0..).map(f64::from).zip(figures),
             )
         });
-        let title = format!("{subject} in {}, run by run", plotted[0].plan);
+        let title = format!("{subject}, run by run, in the plan “{}”", plotted[0].plan);
         if let Some(mut chart) =
             by_run(drive, &plotted, title, &display::unit(metric), curves.collect())
         {

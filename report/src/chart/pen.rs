@@ -23,10 +23,10 @@ const DRIVES: [Shades; 8] = [
 /// A curve that is no drive has one of these colours, so that it is not taken for a drive.
 const SERIES: [Shades; 8] = [
     ("#332288", "#9d92f0"),
-    ("#aa4499", "#d578c6"),
     ("#44aa99", "#5cc7b5"),
-    ("#999933", "#c2c24e"),
     ("#cc6677", "#e88b9a"),
+    ("#999933", "#c2c24e"),
+    ("#aa4499", "#d578c6"),
     ("#117733", "#49b36b"),
     ("#6699cc", "#8fb8e0"),
     ("#661100", "#d9a38f"),
