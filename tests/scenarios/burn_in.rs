@@ -49,7 +49,7 @@ fn burn_in_names_the_bad_drives_of_a_tray_in_every_format() {
         assert_contains(&unwrap_lines(&output_as(&home, "report 1", format)), "31% slower");
     }
     let page = output_as(&home, "report 1", "html");
-    assert!(page.find("<h2>Batch").unwrap() < page.find("<h2>Charts").unwrap());
+    assert!(page.find("<h2>Batch").unwrap() < page.find("<h2>Tests").unwrap());
     assert_contains(&page, "--sim slow.toml --sim stalls.toml --sim corrupts.toml");
     let lines = parse_csv(&output_as(&home, "report 1", "csv"));
     assert_eq!(lines.last().unwrap()["batch_verdict"], "fail");

@@ -6,23 +6,19 @@ use ssdrig_tests::{Signal, eventually, home};
 
 use crate::assertions::{assert_contains, assert_lacks};
 use crate::inputs::ENDLESS_PLAN;
+use crate::outputs::chart;
+use crate::person::routes;
 use crate::test_lab::read_connection_info;
 
-/// Returns every route of the dashboard, with values for its parameters. The routes are read from
-/// the dashboard's source, so that a new one is tested without anyone adding it here.
-fn routes() -> Vec<String> {
-    let source = include_str!("../../coordinator/src/dashboard/mod.rs");
-    let mut routes = Vec::new();
-    for rest_of_source in source.split(".route(\"").skip(1) {
-        let pattern = rest_of_source.split('"').next().unwrap();
-        let route = pattern
-            .replace("{id}", "1")
-            .replace("{format}", "json")
-            .replace("{name}", "n")
-            .replace("/drive", "/drive?address=rig/textbook");
-        routes.push(route);
-    }
-    routes
+/// Returns every page of the dashboard, with values for its parameters.
+fn pages() -> Vec<String> {
+    let with_values = |route: &str| match route {
+        "/drive" => "/drive?address=rig/textbook-1".to_owned(),
+        "/host" => "/host?name=rig".to_owned(),
+        "/compare" => "/compare?run=1".to_owned(),
+        _ => route.replace("{id}", "1").replace("{format}", "json").replace("{name}", "n"),
+    };
+    routes("get").into_iter().map(with_values).collect()
 }
 
 /// The status that [`route_statuses`] gives for any success, from 200 to 204.
@@ -32,7 +28,7 @@ const SUCCESS: u16 = 204;
 /// so the result has one status if all the routes agree.
 fn route_statuses(origin: &str, header: Option<(&str, &str)>) -> Vec<u16> {
     let mut statuses = Vec::new();
-    for route in routes() {
+    for route in pages() {
         // The sign-in page takes its ticket from the link, and not from a header.
         if header.is_some() && route == "/sign-in" {
             continue;
@@ -40,7 +36,7 @@ fn route_statuses(origin: &str, header: Option<(&str, &str)>) -> Vec<u16> {
         let reply = try_get(&format!("{origin}{route}"), header).unwrap();
         statuses.push(reply.status.max(SUCCESS));
     }
-    assert!(statuses.len() >= 11, "too few routes were found in the dashboard's source");
+    assert!(statuses.len() >= 15, "too few routes were found in the dashboard's source");
     statuses.dedup();
     statuses
 }
@@ -49,7 +45,7 @@ fn route_statuses(origin: &str, header: Option<(&str, &str)>) -> Vec<u16> {
 fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
     let home = home!();
     let (coordinator, origin) = home.start_coordinator_with_dashboard();
-    let _agent = home.start_agent("--name rig --sim textbook");
+    let _agent = home.start_agent("--name rig --sim textbook --sim textbook");
     home.write_plan(&["do = 'flush'"]);
     home.write(
         "n.toml",
@@ -82,7 +78,7 @@ fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
     assert_eq!(with_token(&viewer), [SUCCESS]);
     assert_eq!(route_statuses(&origin, cookie_header), [SUCCESS]);
 
-    // The dashboard is read-only.
+    // A page takes no form.
     let post = web::client(None).post(&origin).header("authorization", format!("Bearer {viewer}"));
     assert_eq!(post.send_empty().unwrap().status(), 405);
 
@@ -145,7 +141,11 @@ fn it_shows_what_is_stuck_and_a_drives_trend_and_health_outlive_a_restart() {
     // Run 3 had another duration, so it is no part of the others' trend. That leaves a point for
     // each of the two writing steps of runs 1 and 2.
     let drive_page = get(&format!("{origin}/drive?address=rig/textbook"), &token);
-    assert_eq!(drive_page.matches("<circle").count(), 2 * 2);
+    let curves = chart(&drive_page, "Speed").curves();
+    assert_eq!(
+        Vec::from_iter(curves.iter().map(|(_, path)| path.matches(['M', 'L']).count())),
+        [2, 2]
+    );
 }
 
 #[test]

@@ -114,7 +114,7 @@ fn a_sweep_is_sorted_charted_and_labelled_in_every_format() {
         assert_contains(&home.run(&format!("report 1 --format {format}"), 0).stdout, "(imported)");
     }
     let page = home.run("report 1 --format html", 0).stdout;
-    assert_contains(&page, "random-read, on fio/sdx (imported)");
+    assert_contains(&page, "4 KiB random read, 1 worker, by queue depth");
     assert_lacks(&page, "ssdrig run");
     assert_eq!(first_cell(&home.run("report 1 --format csv", 0).stdout, "imported"), "true");
     assert_contains(&home.run("runs", 0).stdout, "imported");
@@ -183,7 +183,7 @@ fn a_lab_audits_an_import_and_keeps_it_apart_from_its_own_runs() {
 
     lab.assert_shows("/runs?drives=imported", ">imported</span>");
     assert_lacks(&lab.page("/runs?drives=real"), "fio/sdx");
-    lab.assert_shows("/runs/1", "fio/sdx (imported)");
+    lab.assert_shows("/runs/1", "sdx (imported)");
 }
 
 #[test]

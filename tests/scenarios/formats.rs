@@ -7,7 +7,7 @@ use pulldown_cmark::{Event, Options, Parser, Tag};
 use ssdrig_tests::{HOSTILE, home, number, row};
 
 use crate::assertions::{assert_contains, assert_lacks};
-use crate::outputs::{charts, output_as, parse_csv, unwrap_lines};
+use crate::outputs::{chart, charts, output_as, parse_csv, unwrap_lines};
 
 /// Returns `NAME: RESULT` for each test case of a JUnit document, where the result is `passed` or
 /// the name of the element that says otherwise. Asserts that the document's totals match its cases.
@@ -133,7 +133,7 @@ fn no_format_shows_an_invalid_figure_as_a_right_one_and_the_rest_are_the_jsons()
 
     home.run("report 1 --out run.HTML", 0);
     let html = String::from_utf8(home.read("run.HTML")).unwrap();
-    let over_time = charts(&html)[0].markup;
+    let over_time = chart(&html, "Rate over time").markup;
     assert_contains(over_time, "1 of the 2 steps is left out. Invalid steps are not drawn");
     // Each separate line in a chart's SVG path starts with a move and `h0`.
     assert_eq!(over_time.matches("h0").count(), 1, "{over_time}");
@@ -152,7 +152,7 @@ fn each_plan_gets_the_charts_that_suit_it_and_all_say_that_they_are_simulated() 
     let cases: [(&str, &[&str]); 6] = [
         (
             "torture --sim textbook --shorten 60",
-            &["Recovery (MB/s)", "Rate over time", "Rate across the capacity", "Latency"],
+            &["Recovery (MB/s)", "Rate over time", "Consistency", "Latency by percentile"],
         ),
         ("bay-scaling --sim mac-pro-2009 --shorten 60", &["Scaling"]),
         ("pts-latency --sim textbook --shorten 60", &["Steady state"]),
@@ -191,11 +191,15 @@ fn a_day_long_run_is_a_small_page_that_keeps_its_dip_and_says_how_to_repeat_it()
     assert_contains(&html, "--sim stalls.toml");
     assert_contains(&html, "not from a built-in model");
     assert!(html.len() < 2_000_000);
-    let (_, svg_path) = charts(&html)[0].markup.rsplit_once(" d=\"").unwrap();
-    // The chart is 2,000 wide, so the roll-up of 64 s that has the dip spans 1000 to 1001.5. It is
-    // the only one to reach the bottom of the chart, at 2000.
-    assert_eq!(svg_path.matches(" 2000L").count(), 1, "{svg_path}");
-    assert_contains(svg_path, "L1001 2000L");
+    let (_, path) = chart(&html, "Rate over time").curves().remove(0);
+    let point =
+        |text: &str| text.split_once(' ').map(|(x, y)| [x, y].map(|it| it.parse().unwrap()));
+    let points: Vec<[f64; 2]> = path.split('L').skip(1).filter_map(point).collect();
+    // The dip is the one point that is far below the first, and it is half-way through the day.
+    let [[left, usual], [right, _]] = [points[0], points[points.len() - 1]];
+    let dips: Vec<_> = points.iter().filter(|[_, y]| *y > usual + 200.0).collect();
+    assert_eq!(dips.len(), 1, "{path}");
+    assert!((dips[0][0] - left.midpoint(right)).abs() < 3.0, "{dips:?}");
 
     // The command that a report prints gives the same results again.
     let first = home.json(
@@ -236,7 +240,7 @@ fn a_chart_adds_streams_at_their_own_times_and_a_small_span_is_not_the_capacity(
     let html = output_as(&home, "report 1", "html");
     assert_lacks(&html, "across the capacity");
     // Stream `b` is measured only after `a` has ended, so the axis reaches 100 MB/s and not 200.
-    let over_time = charts(&html)[0].markup;
+    let over_time = chart(&html, "Rate over time").markup;
     assert_contains(over_time, ">100<");
     assert_lacks(over_time, ">200<");
 }

@@ -33,7 +33,7 @@ fn quick_reads_written_data_and_shows_each_test_on_one_line() {
             assert!(!column(&step["notes"], "code").contains(&"read-unwritten"));
         }
     }
-    assert_contains(&home.run("report 1 --format html", 0).stdout, "Speed (write MB/s)");
+    assert_contains(&home.run("report 1 --format html", 0).stdout, "Speed (IOPS)");
 }
 
 #[test]
@@ -70,9 +70,11 @@ fn depth_sweep_charts_iops_against_depth_and_latency_against_iops() {
     assert_eq!(deepest["values"][0], reads[8]["read"]["latency_us"]["p99"]);
 
     let page = home.run("report 1 --format html", 0).stdout;
-    for title in
-        ["Throughput: mixed", "mean latency against IOPS", "99th percentile latency against IOPS"]
-    {
+    for title in [
+        "70% reads, by queue depth",
+        "mean latency against IOPS",
+        "99th percentile latency against IOPS",
+    ] {
         assert_contains(&page, title);
     }
 }

@@ -20,16 +20,20 @@
 mod assertions;
 mod inputs;
 mod outputs;
+mod person;
 mod test_lab;
 
 mod access;
+mod acting;
 mod api;
 mod backups;
 mod bench;
 mod blame;
 mod burn_in;
 mod campaigns;
+mod charts;
 mod compare;
+mod confirming;
 mod damage;
 mod dashboard;
 mod doubts;
@@ -50,6 +54,7 @@ mod latency_target;
 mod left_out;
 mod local;
 mod methods;
+mod pages;
 mod percentiles;
 mod plans;
 mod power_cuts;

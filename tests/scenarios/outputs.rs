@@ -15,22 +15,81 @@ pub fn parse_csv(text: &str) -> Vec<HashMap<String, String>> {
     csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
 }
 
-/// One chart of an HTML report.
-pub struct HtmlChart<'a> {
+/// One chart, as a file or a page has it.
+#[derive(Debug)]
+pub struct SvgChart<'a> {
     pub title: &'a str,
-    /// All of the chart's markup that follows its title.
+    /// The whole `<svg>` element.
     pub markup: &'a str,
 }
 
-/// Returns the charts of an HTML report, in the order in which the page shows them.
-pub fn charts(html: &str) -> Vec<HtmlChart<'_>> {
-    let mut charts = Vec::new();
-    for rest_of_page in html.split("<figure><header><h3>").skip(1) {
-        let (figure, _) = rest_of_page.split_once("</figure>").unwrap();
-        let (title, markup) = figure.split_once("</h3>").unwrap();
-        charts.push(HtmlChart { title, markup });
+/// One bar of an [`SvgChart`].
+#[derive(Debug)]
+pub struct SvgBar {
+    pub name: String,
+    pub figure: String,
+    pub length_px: f64,
+    pub colour: String,
+    pub is_faded: bool,
+}
+
+impl<'a> SvgChart<'a> {
+    pub fn new(markup: &'a str) -> Self {
+        let (_, from_title) = markup.split_once("aria-label=\"").unwrap();
+        Self { title: from_title.split('"').next().unwrap(), markup }
     }
-    charts
+
+    /// Returns the text that the chart shows, with its lines joined by spaces.
+    pub fn text(&self) -> String {
+        let document = roxmltree::Document::parse(self.markup).unwrap();
+        let lines = document.descendants().filter(|node| node.has_tag_name("text"));
+        Vec::from_iter(lines.filter_map(|line| line.text())).join(" ")
+    }
+
+    /// Returns the bars from the top down. A bar's name is the last line before it in a name's
+    /// size, and its figure is the first line after it.
+    pub fn bars(&self) -> Vec<SvgBar> {
+        let document = roxmltree::Document::parse(self.markup).unwrap();
+        let mut bars = Vec::new();
+        for bar in document.descendants().filter(|node| node.attribute("class") == Some("bar")) {
+            let name = bar.prev_siblings().find(|node| node.attribute("font-size") == Some("13.5"));
+            let figure = bar.next_siblings().find(|node| node.has_tag_name("text"));
+            bars.push(SvgBar {
+                name: name.unwrap().text().unwrap().to_owned(),
+                figure: figure.unwrap().text().unwrap().to_owned(),
+                length_px: bar.attribute("width").unwrap().parse().unwrap(),
+                colour: bar.attribute("fill").unwrap().to_owned(),
+                is_faded: bar.has_attribute("fill-opacity"),
+            });
+        }
+        bars
+    }
+
+    /// Returns the colour and the SVG path of each curve.
+    pub fn curves(&self) -> Vec<(String, String)> {
+        let document = roxmltree::Document::parse(self.markup).unwrap();
+        let paths = document.descendants().filter(|node| node.attribute("class") == Some("curve"));
+        let read = |path: roxmltree::Node| {
+            let colour = path.parent().unwrap().attribute("stroke").unwrap();
+            (colour.to_owned(), path.attribute("d").unwrap().to_owned())
+        };
+        paths.map(read).collect()
+    }
+}
+
+/// Returns the wide drawing of each chart of a page, in the order in which the page shows them.
+pub fn charts(html: &str) -> Vec<SvgChart<'_>> {
+    let drawings = html.split("<div class=\"full\">").skip(1);
+    drawings.map(|rest| SvgChart::new(rest.split("</div>").next().unwrap())).collect()
+}
+
+/// Returns the first chart of a page whose title starts with `title`.
+#[track_caller]
+pub fn chart<'a>(html: &'a str, title: &str) -> SvgChart<'a> {
+    let mut all = charts(html);
+    let titles: Vec<&str> = all.iter().map(|chart| chart.title).collect();
+    let index = titles.iter().position(|known| known.starts_with(title));
+    all.swap_remove(index.unwrap_or_else(|| panic!("no \"{title}\" among {titles:?}")))
 }
 
 /// Returns how many rounds each drive did in the step named `rounds` of a JSON report.

@@ -245,7 +245,7 @@ fn trims_are_measured_like_reads_and_writes() {
 
     let page = output_as(&home, "report 1", "html");
     assert_contains(&page, "TRIM rate over time");
-    assert_contains(&page, "mix, TRIM");
+    assert_contains(&page, "(mix), TRIM");
 }
 
 #[test]

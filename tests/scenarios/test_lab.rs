@@ -38,7 +38,7 @@ pub struct TestLab {
     coordinator: Process,
     pub home: Home,
     /// The dashboard's `http://HOST:PORT`.
-    origin: String,
+    pub origin: String,
     viewer_token: String,
 }
 

@@ -1,4 +1,4 @@
-//! A headless Chromium for tests of the dashboard and of HTML reports, driven through WebDriver.
+//! A headless Chromium or Firefox for tests of the dashboard and of HTML reports, driven through WebDriver.
 
 use std::process::Command;
 
@@ -20,22 +20,17 @@ const CHROMIUM_FLAGS: [&str; 8] = [
 const PHONE_WIDTH_PX: u32 = 375;
 const PHONE_HEIGHT_PX: u32 = 700;
 
-/// One window of Chromium, which can reach no address but 127.0.0.1. Dropping it ends the browser.
+/// One window of a browser, which can look up no name, and so reaches only 127.0.0.1. Dropping it ends the browser.
 #[derive(Debug)]
 pub struct Browser {
     /// The URL of the WebDriver session, to which each command's path is added.
     session_url: String,
-    _chromedriver: Process,
+    _driver: Process,
 }
 
 impl Browser {
-    /// Starts the browser. It saves its downloads in the folder of `home`.
+    /// Starts Chromium. It saves its downloads in the folder of `home`.
     pub fn new(home: &Home) -> Self {
-        let port = web::free_port();
-        let chromedriver = home.start(Command::new("chromedriver").arg(format!("--port={port}")));
-        let origin = format!("http://127.0.0.1:{port}");
-        eventually("chromedriver", || web::try_get(&format!("{origin}/status"), None).is_some());
-
         let mut flags = CHROMIUM_FLAGS.to_vec();
         // Chromium refuses to start as root with its sandbox on.
         if rustix::process::geteuid().is_root() {
@@ -48,11 +43,31 @@ impl Browser {
             },
             "goog:loggingPrefs": {"browser": "ALL"},
         });
+        Self::start(home, "chromedriver", &capabilities)
+    }
+
+    /// Starts Firefox, which has none of the methods that need Chromium's console or its DevTools.
+    pub fn firefox(home: &Home) -> Self {
+        let prefs = json!({
+            "network.dns.disabled": true,
+            "browser.download.folderList": 2,
+            "browser.download.dir": home.path(""),
+            "browser.download.viewableInternally.enabledTypes": "",
+        });
+        let options = json!({"args": ["-headless"], "prefs": prefs});
+        Self::start(home, "geckodriver", &json!({"moz:firefoxOptions": options}))
+    }
+
+    fn start(home: &Home, driver_program: &str, capabilities: &Value) -> Self {
+        let port = web::free_port();
+        let driver = home.start(Command::new(driver_program).arg(format!("--port={port}")));
+        let origin = format!("http://127.0.0.1:{port}");
+        eventually(driver_program, || web::try_get(&format!("{origin}/status"), None).is_some());
 
         let request = json!({"capabilities": {"alwaysMatch": capabilities}});
         let response = web::post(&format!("{origin}/session"), &request);
         let id = response["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{response}"));
-        Self { session_url: format!("{origin}/session/{id}"), _chromedriver: chromedriver }
+        Self { session_url: format!("{origin}/session/{id}"), _driver: driver }
     }
 
     /// Loads `url`.
@@ -74,18 +89,45 @@ impl Browser {
         });
     }
 
-    /// Waits for a link, button or option whose whole text is `text`, and clicks the first one.
+    /// Waits for a link, button, option or fold whose whole text is `text`, and clicks the first one.
     #[track_caller]
     pub fn click(&self, text: &str) {
-        let xpath = format!("(//a|//button|//option)[normalize-space()='{text}']");
-        self.send_to_element(&xpath, "click", &json!({}));
+        let xpath = format!("(//a|//button|//option|//summary)[normalize-space()='{text}']");
+        self.click_at(&xpath);
     }
 
-    /// Waits for the input field called `name`, and types `text` into it.
+    /// Waits for an element that matches `xpath`, and clicks the first one.
+    #[track_caller]
+    pub fn click_at(&self, xpath: &str) {
+        self.send_to_element(xpath, "click", &json!({}));
+    }
+
+    /// Waits for the field called `name`, and types `text` into it in place of what it had.
     #[track_caller]
     pub fn type_in(&self, name: &str, text: &str) {
-        let xpath = format!("//input[@name='{name}']");
-        self.send_to_element(&xpath, "value", &json!({"text": text}));
+        let xpath = format!("(//input[@type!='hidden' or not(@type)]|//textarea)[@name='{name}']");
+        self.send_to_element(&xpath, "clear", &json!({}));
+        self.press(&xpath, text);
+    }
+
+    /// Gives the keyboard to the first element that matches `xpath`, and presses `keys`.
+    #[track_caller]
+    pub fn press(&self, xpath: &str, keys: &str) {
+        self.send_to_element(xpath, "value", &json!({"text": keys}));
+    }
+
+    /// Moves the mouse to a point of the window.
+    pub fn point_at(&self, x: &Value, y: &Value) {
+        self.send_devtools_command(
+            "Input.dispatchMouseEvent",
+            json!({"type": "mouseMoved", "x": x, "y": y}),
+        );
+    }
+
+    /// Prints the page on A4 paper, and returns the PDF in base 64.
+    pub fn print(&self) -> String {
+        let pdf = self.send_command("print", &json!({"page": {"width": 21.0, "height": 29.7}}));
+        pdf.unwrap().as_str().unwrap().to_owned()
     }
 
     /// Returns whether the page fits the width of a phone's screen, with no sideways scrolling.

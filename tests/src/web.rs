@@ -67,12 +67,26 @@ pub fn try_get(url: &str, header: Option<(&str, &str)>) -> Option<HttpResponse> 
         request = request.header(name, value);
     }
 
-    let (head, body) = request.call().ok()?.into_parts();
-    Some(HttpResponse {
+    Some(read_whole(request.call().ok()?))
+}
+
+/// Posts a form as a browser would, with these further `headers`. Returns the response, whatever its
+/// status.
+pub fn post_form(url: &str, headers: &[(&str, &str)], fields: &[(&str, &str)]) -> HttpResponse {
+    let mut request = client(None).post(url);
+    for (name, value) in headers {
+        request = request.header(*name, *value);
+    }
+    read_whole(request.send_form(fields.iter().copied()).unwrap())
+}
+
+fn read_whole(response: ureq::http::Response<ureq::Body>) -> HttpResponse {
+    let (head, body) = response.into_parts();
+    HttpResponse {
         status: head.status.as_u16(),
         headers: head.headers,
         body: body.into_with_config().read_to_string().unwrap(),
-    })
+    }
 }
 
 /// Fetches `url` with a bearer `token`, asserts that the status is 200, and returns the body.
@@ -86,6 +100,7 @@ pub fn get(url: &str, token: &str) -> String {
 
 /// Posts a JSON `body`, and returns the JSON of the response, whatever its status.
 pub fn post(url: &str, body: &Value) -> Value {
-    let response = client(None).post(url).send(body.to_string()).unwrap();
+    let response =
+        client(None).post(url).content_type("application/json").send(body.to_string()).unwrap();
     serde_json::from_reader(response.into_body().into_reader()).unwrap()
 }

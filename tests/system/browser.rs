@@ -1,14 +1,11 @@
-//! Tests of the dashboard and of an HTML report, in Chromium.
-
-use std::fs;
-use std::path::PathBuf;
+//! Tests of the dashboard's pages, in Chromium.
 
 use ssdrig_tests::browser::Browser;
 use ssdrig_tests::{HOSTILE, Home, Process, eventually, home, web};
 
 /// Writes a `plan.toml` whose one step writes for `duration`, and whose gate can never pass. The
 /// plan and its step both have [`HOSTILE`] as their name.
-fn write_hostile_plan(home: &Home, duration: &str) {
+pub fn write_hostile_plan(home: &Home, duration: &str) {
     // A JSON string is also a TOML string.
     let name = serde_json::to_string(HOSTILE).unwrap();
     let plan = format!(
@@ -22,7 +19,7 @@ fn write_hostile_plan(home: &Home, duration: &str) {
 
 /// Waits until the page shows `text`, and then checks what must be true of every page.
 #[track_caller]
-fn check_page(browser: &Browser, text: &str) {
+pub fn check_page(browser: &Browser, text: &str) {
     browser.await_text(text);
     // No page has an image of its own, so any image would be the unescaped `<img>` of `HOSTILE`.
     assert_eq!(browser.evaluate("document.images.length"), 0);
@@ -100,7 +97,7 @@ fn the_dashboard_can_be_clicked_through_follows_a_run_and_survives_a_coordinator
     let pages = [
         ("Campaigns", "nightly"),
         ("nightly", "below the gate's minimum"),
-        ("rig/textbook", "Save image"),
+        ("rig/textbook", "Save PNG"),
         ("1", HOSTILE),
         ("Hosts", HOSTILE),
         ("disk", HOSTILE),
@@ -128,33 +125,4 @@ fn the_dashboard_can_be_clicked_through_follows_a_run_and_survives_a_coordinator
     }
     home.run("cancel 3", 0);
     check_page(&browser, "To repeat it");
-}
-
-/// Returns the path of the PNG file that the browser has saved, once there is one.
-fn find_saved_image(home: &Home) -> Option<PathBuf> {
-    let mut paths = fs::read_dir(home.path("")).unwrap().map(|entry| entry.unwrap().path());
-    paths.find(|path| path.extension().is_some_and(|extension| extension == "png"))
-}
-
-#[test]
-#[ignore = "needs Chromium"]
-fn a_report_needs_nothing_else_and_its_charts_can_be_saved() {
-    let home = home!();
-    write_hostile_plan(&home, "30s");
-    home.run("run plan.toml --sim textbook --sim hdd-7200", 1);
-    home.run("report 1 --out run.html", 0);
-
-    let browser = Browser::new(&home);
-    browser.open(&format!("file://{}", home.path("run.html").display()));
-    check_page(&browser, HOSTILE);
-    assert_eq!(browser.evaluate("performance.getEntriesByType('resource').length"), 0);
-
-    browser.click("Save image");
-    eventually("the image", || find_saved_image(&home).is_some());
-    let image = fs::read(find_saved_image(&home).unwrap()).unwrap();
-    assert!(image.starts_with(b"\x89PNG"));
-    // A PNG file has its width in pixels at byte 16.
-    assert_eq!(image[16..20], 1800u32.to_be_bytes());
-    assert!(image.len() > 20_000, "the image is too small to have a chart in it");
-    assert_eq!(browser.take_console_warnings(), [""; 0]);
 }

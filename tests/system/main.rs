@@ -5,6 +5,8 @@
 //! test has detached could be given to another while the first still uses its name.
 
 mod browser;
+mod browser_actions;
+mod browser_charts;
 mod clocks;
 mod fio;
 mod fio_results;

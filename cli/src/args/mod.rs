@@ -92,7 +92,7 @@ pub enum Command {
     /// Offer this machine's enrolled or simulated drives to the lab.
     #[command(after_help = "Example: ssdrig agent --name rig1 --sim textbook --sim-speed 100")]
     Agent(AgentArgs),
-    /// Print a URL that signs a browser in to the lab's dashboard.
+    /// Print a read-only link to the lab's dashboard.
     #[command(after_help = "Example: xdg-open \"$(ssdrig dashboard)\"")]
     Dashboard(LabArgs),
     /// Start a temporary lab of simulated drives, with a dashboard.
