@@ -254,6 +254,14 @@ pub fn unit(metric: Metric) -> String {
     metric.with_direction_before(unit)
 }
 
+/// Rewords a [`unit`] to follow a figure, as in "40.2 µs mean latency".
+pub fn unit_after_figure(unit: &str) -> String {
+    match unit.strip_suffix(LATENCY_UNIT_SUFFIX) {
+        Some(latency) => format!("µs {latency}"),
+        None => unit.to_owned(),
+    }
+}
+
 /// Returns the words for a `metric` that is a latency, such as "99th percentile read latency".
 pub(crate) fn latency_name(metric: Metric) -> String {
     let latency = metric.with_direction_before("latency");

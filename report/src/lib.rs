@@ -24,6 +24,7 @@ pub mod run;
 pub mod schema;
 pub mod status;
 pub mod step;
+mod step_summary;
 mod table;
 #[cfg(test)]
 mod tests;

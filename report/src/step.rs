@@ -7,6 +7,7 @@ use ssdrig_model::text::counted;
 use ssdrig_model::units::Share;
 
 use crate::display::sentence_case;
+use crate::step_summary;
 
 /// A step as a key of a map. Two keys are equal if their steps have the same name, stream and
 /// matrix point (combination of swept settings), even in different rounds, repeats or runs.
@@ -85,7 +86,13 @@ fn describe_workload(step: &StepOutline) -> String {
 /// Returns the settings that tell `step` from other tests: its swept values, and those of its load.
 pub(crate) fn settings(step: &StepOutline) -> Point {
     let mut settings = step.point.without("do");
-    let load = step.workload.as_ref().map(|workload| workload.point()).unwrap_or_default();
+    let load = match step.workload {
+        Some(workload) => workload.point(),
+        None if step.kind().is_some_and(StepKind::is_workload) => {
+            step_summary::block_size_and_depth(step)
+        }
+        None => Point::default(),
+    };
     for coordinate in load.0 {
         if !settings.has(&coordinate.key) {
             settings.0.push(coordinate);
@@ -135,7 +142,8 @@ pub(crate) fn name_and_workload(step: &StepOutline) -> (String, Option<String>) 
 
 /// Returns the name that a plan gave to `step`, unless it only repeats the step's kind.
 fn own_name(step: &StepOutline) -> Option<&str> {
-    if step.kind_name.contains(&step.name) { None } else { Some(&step.name) }
+    let is_in_kind = step.kind_name.split('-').any(|word| word == step.name);
+    if is_in_kind || step.name == step.kind_name { None } else { Some(&step.name) }
 }
 
 /// Returns the phrases that all of `steps` have in their summaries, and that their title lacks, such
@@ -149,45 +157,23 @@ pub fn details(steps: &[&StepOutline]) -> Vec<String> {
     common
 }
 
-/// An outline keeps a step's other settings only as its summary, whose wording never changes.
 fn summary_phrases(step: &StepOutline) -> Vec<String> {
-    let is_imported = step.summary.contains('=');
-    let rest = step.summary.strip_prefix(&step.kind_name).filter(|_| !is_imported);
     let title = workload_title(&[step]);
-
-    let mut phrases = Vec::new();
-    for phrase in rest.unwrap_or_default().split(", ").map(str::trim) {
-        let is_in_title = title.contains(phrase.trim_start_matches("with "))
-            || (step.workload.is_some() && phrase.contains(" at depth "))
+    let is_in_title = |phrase: &String| {
+        title.contains(phrase.trim_start_matches("with "))
             || (step.workload.is_some() && phrase.starts_with("flushing every "))
             || (step.point.has("data") && phrase.ends_with(" data"))
-            || (step.point.has("span") && phrase.starts_with("over "));
-        if !is_in_title {
-            let words: Vec<String> = phrase.split(' ').map(quantity_in_words).collect();
-            phrases.push(words.join(" ").replace("at depth", "blocks at QD"));
-        }
-    }
+            || (step.point.has("span") && phrase.starts_with("over "))
+            || (step.point.has("rate") && phrase.starts_with("at "))
+    };
+    let mut phrases = step_summary::other_settings(step);
+    phrases.retain(|phrase| !is_in_title(phrase));
     phrases
-}
-
-/// Writes a quantity of a plan, such as `8GB` or `2x`, as a sentence would. Any other word is
-/// returned as it is.
-fn quantity_in_words(word: &str) -> String {
-    const UNITS: [&str; 14] =
-        ["B", "kB", "MB", "GB", "TB", "KiB", "MiB", "GiB", "TiB", "ms", "s", "min", "h", "d"];
-
-    let unit = word.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
-    let number = &word[..word.len() - unit.len()];
-    match unit {
-        "x" if !number.is_empty() => format!("{number}× its span"),
-        _ if !number.is_empty() && UNITS.contains(&unit) => format!("{number} {unit}"),
-        _ => word.to_owned(),
-    }
 }
 
 /// Returns a swept value as an axis shows it, such as "4 KiB".
 pub(crate) fn value_in_words(coordinate: &Coordinate) -> String {
-    quantity_in_words(&coordinate.text)
+    step_summary::quantities_in_words(&coordinate.text)
 }
 
 /// Returns `workload` with its `settings` in words, as in "128 KiB sequential write, QD 1".
@@ -245,6 +231,7 @@ fn describe_setting(coordinate: &Coordinate) -> String {
         ("data", _) => describe_data(value),
         ("reads" | "span" | "pattern", _) => format!("{value} {}", coordinate.key),
         ("sync", _) if value == "true" => "sync writes".to_owned(),
+        ("rate", _) => format!("at {}", value_in_words(coordinate)),
         ("do", _) => value.clone(),
         (key, _) => format!("{} {value}", key_in_words(key)),
     }

@@ -201,7 +201,8 @@ fn drives_of_separate_runs_are_overlaid_on_the_curves_with_imported_ones() {
     home.run("run plan.toml --sim vertex3-120", 0);
     let job = |depth: u64| {
         let read = json!({
-            "io_bytes": depth * 4_096_000, "iops": depth * 1000, "bw_bytes": depth * 4_096_000, "runtime": 1000,
+            "io_bytes": depth * 4_096_000, "io_kbytes": depth * 4000,
+            "iops": depth * 1000, "bw_bytes": depth * 4_096_000, "runtime": 1000,
             "total_ios": depth * 1000, "lat_ns": {"max": 2_000_000, "mean": 1e6},
         });
         let options = json!({"rw": "randread", "bs": "4k", "ioengine": "libaio", "direct": "1", "iodepth": depth.to_string(), "stonewall": ""});
@@ -237,7 +238,7 @@ fn a_page_opens_with_its_failed_gate_and_is_never_green_above_bad_news() {
     let home = home!();
     home.write(
         "plan.toml",
-        "step = [{ name = 'w', do = 'sequential-write', rate = '40MB/s', duration = '1s' }]\n\
+        "step = [{ name = 'w', do = 'sequential-write', rate = '40MB/s', duration = '20s' }]\n\
          gate = [{ step = 'w', at_least = 45 }]",
     );
     home.run("run plan.toml --sim textbook", 1);
@@ -268,4 +269,85 @@ fn a_chart_never_overwrites_a_drive() {
     home.run("report 1 --charts .", 4).assert_stderr_has("it is the drive disk");
     assert_eq!(home.read("01-overall-performance.svg"), vec![0; 1 << 20]);
     home.run("report 1 --charts plan.toml", 2).assert_stderr_has("cannot make the folder");
+}
+
+#[test]
+fn a_chart_says_all_that_the_drive_had_been_through() {
+    let home = home!();
+    home.write_plan(&[
+        "do = 'fill', span = '64MiB'",
+        "name = 'w', do = 'random-write', span = '64MiB', duration = '1s', matrix.queue_depth = [1, 2]",
+        "name = 'cycles', do = 'rounds', rounds = 7, step = [{ do = 'idle', duration = '2s' }, \
+         { name = 'burst', do = 'sequential-write', bytes = '1MiB' }]",
+        "name = 'db', duration = '1s', stream = [{ name = 'log', do = 'sequential-write', rate = '2MB/s' }, \
+         { name = 'query', do = 'random-read', span = '64MiB' }]",
+    ]);
+    home.run(&format!("run plan.toml {THREE_DRIVES}"), 0);
+    let page = output_as(&home, "report 1", "html");
+
+    let burst = chart(&page, "128 KiB sequential write, QD 1 (burst)").text();
+    assert_contains(&burst, "Each round: idle for 2 s → 128 KiB sequential write, QD 1 for 1 MiB.");
+    assert_contains(&burst, "covers all 7 rounds");
+    assert_contains(
+        &chart(&page, "4 KiB random read, QD 1 (db, stream query)").text(),
+        "Before this test: fill over 64 MiB → 4 KiB random write over 64 MiB for 1 s in 2 settings → \
+         7 rounds of (idle for 2 s; 128 KiB sequential write, QD 1 for 1 MiB). \
+         At the same time: 128 KiB sequential write, QD 1 for 1 s at 2 MB/s.",
+    );
+    // Every drive keeps up with the log, so its rate says nothing.
+    let log = chart(&page, "128 KiB sequential write, QD 1 (db, stream log)").text();
+    assert_contains(&log, "Mean latency, µs: lower is better");
+}
+
+#[test]
+fn a_drive_that_failed_or_ran_another_load_is_marked_and_wins_nothing() {
+    let home = home!();
+    let model = home.run("models textbook", 0).stdout;
+    home.write("dies.toml", model + "[[fault]]\nkind = 'lost'\nat_s = 5");
+    home.write_plan(&[
+        "name = 'a', do = 'sequential-write', duration = '1s'",
+        "name = 'b', do = 'sequential-read', span = '64MiB', duration = '1s'",
+        "name = 'c', do = 'random-write', duration = '1s'",
+        "name = 'd', do = 'sequential-write', duration = '10s'",
+    ]);
+    home.run("run plan.toml --sim dies.toml --sim vertex2-50 --sim vertex3-120", 1);
+    let page = output_as(&home, "report 1", "html");
+    assert_lacks(&page, "Best: dies");
+    let overall = chart(&page, "Overall");
+    assert_eq!(overall.bars().len(), 2);
+    assert_contains(&overall.text(), "dies failed.");
+    let first_test = chart(&page, "128 KiB sequential write, QD 1 (a)");
+    assert!(first_test.bars().iter().all(|bar| bar.figure.ends_with('*') == (bar.name == "dies")));
+
+    home.run("run plan.toml --sim textbook --set c.block_size=32KiB", 0);
+    let page = output_as(&home, "compare 1:vertex2-50 2", "html");
+    assert_contains(&chart(&page, "Overall").text(), "The geometric mean of 3 tests");
+    let other_load = chart(&page, "4 KiB random write, QD 1 (c)");
+    assert_contains(&other_load.text(), "textbook ran this test differently: 32 KiB random write");
+    assert!(
+        other_load.bars().iter().all(|bar| bar.figure.ends_with('*') == (bar.name == "textbook"))
+    );
+}
+
+#[test]
+fn a_direction_holds_for_every_chart_and_a_note_gives_no_drive_anothers_figure() {
+    let home = home!();
+    home.run(&format!("run depth-sweep {THREE_DRIVES} --shorten 600 --set fill.span=1GB"), 0);
+    let page = output_as(&home, "compare 1 --direction write", "html");
+    let titles = Vec::from_iter(charts(&page).into_iter().map(|chart| chart.title));
+    assert_eq!(titles[0], "Overall performance of writes");
+    let latencies = Vec::from_iter(titles.iter().filter(|title| title.contains("against IOPS")));
+    assert!(!latencies.is_empty());
+    assert!(latencies.iter().all(|title| title.contains("write latency")), "{titles:?}");
+    assert_eq!(HashSet::<_>::from_iter(&titles).len(), titles.len(), "{titles:?}");
+
+    home.write_plan(&[
+        "do = 'random-write', bytes = '1GB', block_size = '1MiB', min_drive_writes = 1",
+    ]);
+    home.run(&format!("run plan.toml {THREE_DRIVES}"), 0);
+    let page = output_as(&home, "report 2", "html");
+    assert_contains(
+        &chart(&page, "1 MiB random write").text(),
+        "on 2 other drives, with other figures",
+    );
 }

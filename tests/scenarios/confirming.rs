@@ -5,7 +5,7 @@ use ssdrig_tests::{Process, column, eventually, list};
 
 use crate::assertions::{assert_contains, assert_lacks};
 use crate::outputs::is_all_zeros;
-use crate::person::Person;
+use crate::person::{Person, hidden_field};
 use crate::test_lab::{TestLab, await_states};
 
 const CONFLICT: u16 = 409;
@@ -123,7 +123,8 @@ fn only_a_plan_that_only_reads_is_called_harmless() {
     let preview = |step: &str| {
         olga.act("submit", &[("text", &format!("step = [{{ {step} }}]")), ("on", "drive=a")], 200)
     };
-    assert_contains(&preview("do = 'random-read', bytes = '1MiB'"), "This only reads.");
+    assert_contains(&preview("do = 'random-read', bytes = '1MiB'"), "This only reads,");
+    assert_contains(&preview("do = 'flush'"), "Do not run it on data that you need.");
     for step in [
         "do = 'trim'",
         "do = 'hook', hook = 'anything'",
@@ -151,4 +152,37 @@ fn a_mistake_brings_the_form_back_as_it_was_typed() {
         "no drive matches",
     );
     assert_contains(&olga.act("submit", &[("plan", "quick"), ("shorten", "0")], 400), "shorten");
+}
+
+#[test]
+fn a_drive_that_is_taken_out_of_its_pool_after_the_preview_is_not_erased() {
+    let (lab, _agent, olga) = lab_with_a_disk();
+    lab.home.run("label rig/a pool=scratch", 0);
+    let page =
+        olga.act("submit", &[("text", "step = [{ do = 'fill' }]"), ("on", "pool=scratch")], 200);
+    lab.home.run("label rig/a pool=keep", 0);
+    assert_contains(&olga.confirm(&page, CONFLICT), "rig/a no longer matches");
+    assert_eq!(run_count(&lab), 0);
+}
+
+#[test]
+fn a_release_ends_only_the_hold_that_its_page_showed() {
+    let (lab, _agent, olga) = lab_with_a_disk();
+    let hold = || {
+        lab.home.run("submit retention --on drive=a --wait", 0);
+        eventually("the hold", || lab.page("/hosts").contains("holding"));
+        hidden_field(&olga.get("/drive?address=rig/a").body, "seen").unwrap()
+    };
+    let release = |seen: &str, status| {
+        olga.act("release", &[("host", "rig"), ("drive", "a"), ("seen", seen)], status)
+    };
+    let first = hold();
+    let preview = olga.act("submit", &[("plan", "quick"), ("on", "drive=a")], 200);
+    assert_contains(&preview, "A run is refused on this drive");
+    release(&first, 303);
+
+    let second = hold();
+    assert_contains(&release(&first, CONFLICT), "rig/a has changed");
+    assert_eq!(lab.home.json("drives")["drives"][0]["state"], "holding");
+    release(&second, 303);
 }

@@ -197,7 +197,7 @@ fn a_day_long_run_is_a_small_page_that_keeps_its_dip_and_says_how_to_repeat_it()
     let points: Vec<[f64; 2]> = path.split('L').skip(1).filter_map(point).collect();
     // The dip is the one point that is far below the first, and it is half-way through the day.
     let [[left, usual], [right, _]] = [points[0], points[points.len() - 1]];
-    let dips: Vec<_> = points.iter().filter(|[_, y]| *y > usual + 200.0).collect();
+    let dips: Vec<_> = points.iter().filter(|[_, y]| *y > usual + 60.0).collect();
     assert_eq!(dips.len(), 1, "{path}");
     assert!((dips[0][0] - left.midpoint(right)).abs() < 3.0, "{dips:?}");
 

@@ -25,7 +25,7 @@ fn a_live_run_shows_its_steps_its_time_left_its_course_and_its_retry() {
     let lab = TestLab::start();
     let agent = lab.home.start_agent("--name rig --sim textbook --sim-speed 1");
     lab.home.write_plan(&[
-        "name = 'first', do = 'sequential-write', rate = '50MB/s', duration = '1s'",
+        "name = 'first', do = 'sequential-write', rate = '50MB/s', bytes = '50MB', block_size = '4KiB'",
         "name = 'long', do = 'random-write', rate = '100 IOPS', duration = '10h'",
         "name = 'rest', do = 'idle', duration = '20h'",
     ]);
@@ -61,6 +61,7 @@ fn the_queue_says_what_a_run_wants_and_how_to_clear_its_way() {
 
     olga.act("drain", &[("host", "rig")], 303);
     lab.assert_shows("/queue", "ssdrig drain rig --undo");
+    assert_eq!(listed_runs(&lab, "/search?words=stuck"), [1]);
     lab.home.run("drain rig --undo", 0);
     lab.home.run("reserve rig/textbook --undo", 0);
     lab.home.run("submit plan.toml --on host=rig --count all", 0);
@@ -111,7 +112,7 @@ fn a_drives_figures_and_charts_outlive_its_host() {
     assert_contains(&page, "not in the lab");
     assert_contains(
         &page,
-        &format!("50.0 IOPS<div class=\"faint\" title=\"mean latency\">{latency_us:.1} µs"),
+        &format!("50.0 IOPS<div class=\"faint\" title=\"mean latency\">{latency_us:.0} µs"),
     );
     let titles = Vec::from_iter(charts(&page).iter().map(|it| it.title.split(',').next().unwrap()));
     assert_eq!(titles, ["Speed", "Latency", "Wear", "Data written"]);
@@ -136,9 +137,11 @@ fn history_is_filtered_and_searched_and_its_runs_are_compared() {
     lab.home.run("submit plan.toml --on host=one --tag fw=1 --wait", 0);
     lab.home.run("submit plan.toml --on drive=two/textbook --note Überhitzt --wait", 0);
     lab.home.run("submit plan.toml --on drive=vertex2-50 --wait", 0);
+    lab.home.run("baseline pin golden 2", 0);
 
     for (query, runs) in [
-        ("host=two", &[3, 2][..]),
+        ("find=golden", &[2][..]),
+        ("host=two", &[3, 2]),
         ("drive=textbook", &[2, 1]),
         ("drive=two/textbook", &[2]),
         ("model=VERTEX", &[3]),
@@ -172,12 +175,13 @@ fn history_is_filtered_and_searched_and_its_runs_are_compared() {
 fn a_campaign_shows_its_gates_its_older_nights_and_each_figure_against_its_limit() {
     let lab = TestLab::start();
     let _agent = lab.home.start_agent("--name rig --sim textbook");
-    lab.home.write_plan(&["name = 'w', do = 'sequential-write', rate = '40MB/s', duration = '1s'"]);
+    lab.home
+        .write_plan(&["name = 'w', do = 'sequential-write', rate = '40MB/s', duration = '20s'"]);
     lab.home.run("submit plan.toml --on host=rig --wait", 0);
     lab.home.run("baseline pin golden 1", 0);
     lab.apply_campaign("23:59", "gate = [{ step = 'w', at_least = 45 }]");
     lab.home.run("campaign run nightly --wait", 1);
-    lab.apply_campaign("23:59", "gate = [{ step = 'w', baseline = 'golden', within = '25%' }]");
+    lab.apply_campaign("23:59", "gate = [{ step = 'w', baseline = 'golden', tolerance = '25%' }]");
     for _ in 0..14 {
         lab.home.run("campaign run nightly --wait", 0);
     }

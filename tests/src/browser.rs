@@ -1,5 +1,7 @@
-//! A headless Chromium or Firefox for tests of the dashboard and of HTML reports, driven through WebDriver.
+//! A headless Chromium or Firefox for tests of the dashboard and of HTML reports, driven through
+//! WebDriver.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -20,7 +22,7 @@ const CHROMIUM_FLAGS: [&str; 8] = [
 const PHONE_WIDTH_PX: u32 = 375;
 const PHONE_HEIGHT_PX: u32 = 700;
 
-/// One window of a browser, which can look up no name, and so reaches only 127.0.0.1. Dropping it ends the browser.
+/// One window of a browser, which can look up no name. Dropping it ends the browser.
 #[derive(Debug)]
 pub struct Browser {
     /// The URL of the WebDriver session, to which each command's path is added.
@@ -43,11 +45,11 @@ impl Browser {
             },
             "goog:loggingPrefs": {"browser": "ALL"},
         });
-        Self::start(home, "chromedriver", &capabilities)
+        Self::start(home, Path::new("chromedriver"), &capabilities)
     }
 
     /// Starts Firefox, which has none of the methods that need Chromium's console or its DevTools.
-    pub fn firefox(home: &Home) -> Self {
+    pub fn firefox(home: &Home, geckodriver: &Path) -> Self {
         let prefs = json!({
             "network.dns.disabled": true,
             "browser.download.folderList": 2,
@@ -55,14 +57,14 @@ impl Browser {
             "browser.download.viewableInternally.enabledTypes": "",
         });
         let options = json!({"args": ["-headless"], "prefs": prefs});
-        Self::start(home, "geckodriver", &json!({"moz:firefoxOptions": options}))
+        Self::start(home, geckodriver, &json!({"moz:firefoxOptions": options}))
     }
 
-    fn start(home: &Home, driver_program: &str, capabilities: &Value) -> Self {
+    fn start(home: &Home, driver_program: &Path, capabilities: &Value) -> Self {
         let port = web::free_port();
         let driver = home.start(Command::new(driver_program).arg(format!("--port={port}")));
         let origin = format!("http://127.0.0.1:{port}");
-        eventually(driver_program, || web::try_get(&format!("{origin}/status"), None).is_some());
+        eventually("WebDriver", || web::try_get(&format!("{origin}/status"), None).is_some());
 
         let request = json!({"capabilities": {"alwaysMatch": capabilities}});
         let response = web::post(&format!("{origin}/session"), &request);

@@ -68,6 +68,8 @@ fn a_run_is_submitted_tagged_pinned_run_again_and_compared() {
     browser.type_in("on", "drive=disk");
     browser.type_in("note", HOSTILE);
     browser.click("Check…");
+    browser.click("No, go back");
+    browser.click("Check…");
     check_page(browser, "The data on 1 drive will be erased.");
     assert_eq!(lab.home.json("runs")["runs"], json!([]));
     lab.act(
@@ -78,7 +80,7 @@ fn a_run_is_submitted_tagged_pinned_run_again_and_compared() {
     assert_eq!(column(&lab.home.json("watch 1")["drives"], "drive"), ["disk"]);
     check_page(browser, "Save as");
 
-    browser.click("Tags…");
+    browser.click("Tags and note…");
     browser.type_in("tag", "fw=2");
     lab.act(&["Add the tag"], "report 1", json!({"tags": {"fw": "2"}}));
     check_page(browser, "Tags: fw=2");
@@ -185,4 +187,33 @@ fn a_campaign_is_paused_resumed_and_run() {
     );
     check_page(&lab.browser, "The gated figures of night 1");
     assert_eq!(lab.audited().len(), 3);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_button_that_has_just_appeared_cannot_be_hit_and_a_half_typed_note_outlasts_its_run() {
+    let lab = SignedInLab::start();
+    let browser = &lab.browser;
+    lab.open("/host?name=rig");
+    // The button is put back to a third of a second after it appeared, which is within a double click.
+    let is_hit_at = |ms: u32| {
+        browser.evaluate(&format!(
+            "(() => {{ const form = document.querySelector('main form');
+               form.replaceWith(form.cloneNode(true));
+               const button = document.querySelector('main form button');
+               button.getAnimations().forEach((animation) => (animation.currentTime = {ms}));
+               const {{ x, y }} = button.getBoundingClientRect();
+               return document.elementFromPoint(x + 9, y + 9) === button; }})()"
+        ))
+    };
+    assert_eq!([is_hit_at(333), is_hit_at(1000)], [false, true]);
+
+    lab.home.run("drain rig", 0);
+    lab.home.run("submit plan.toml --on drive=textbook", 0);
+    lab.open("/runs/1");
+    browser.click("Tags and note…");
+    browser.type_in("note", "half");
+    lab.home.run("drain rig --undo", 0);
+    browser.await_text("once you close the panel");
+    lab.act(&["Save the note"], "runs", json!({"runs": [{"note": "half"}]}));
 }

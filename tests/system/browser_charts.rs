@@ -69,7 +69,7 @@ fn a_report_needs_nothing_else_and_its_charts_can_be_saved() {
 #[ignore = "needs Firefox"]
 fn charts_can_be_saved_in_firefox_too() {
     let home = home!();
-    let browser = Browser::firefox(&home);
+    let browser = Browser::firefox(&home, &crate::installed_tool("conda/bin/geckodriver"));
     open_hostile_report(&home, &browser);
     check_saving(&home, &browser);
 }
@@ -117,7 +117,7 @@ fn no_text_leaves_its_chart_and_print_cuts_no_chart_in_two() {
     let mut chart_count = 0;
     for sheet in text.split('\u{c}') {
         let labels = sheet.lines().filter(|line| *line == "Simulated").count();
-        assert_eq!(labels, sheet.matches("ssdrig run 1 ·").count(), "{sheet}");
+        assert_eq!(labels, sheet.matches("ssdrig · run 1 ·").count(), "{sheet}");
         chart_count += labels;
     }
     assert_eq!(browser.evaluate("document.querySelectorAll('figure').length"), chart_count);

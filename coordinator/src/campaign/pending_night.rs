@@ -75,11 +75,18 @@ impl PendingNight {
     }
 
     /// Returns what a person should know before confirming the night, besides its drives.
-    pub(crate) fn remarks(&self) -> Vec<String> {
+    pub(crate) fn remarks(&self, fleet: &Fleet) -> Vec<String> {
         let mut remarks = Vec::from_iter(self.reasons.iter().map(|reason| as_sentence(reason)));
-        if self.file.rules.overlap == OverlapPolicy::Replace {
-            remarks
-                .push("This also cancels any run that an earlier night has not finished.".into());
+        let submitter = Some(self.submitter());
+        let mut open_runs = fleet.open_runs();
+        if let Some(run) = open_runs.find(|run| run.header.queue_options.submitter == submitter) {
+            let consequence = match self.file.rules.overlap {
+                OverlapPolicy::Replace => "This cancels it",
+                OverlapPolicy::Skip => "While it is at work, this night is skipped as inconclusive",
+                _ => "This night waits for it",
+            };
+            let id = run.header.id;
+            remarks.push(format!("Run {id}, of an earlier night, has not ended. {consequence}."));
         }
         remarks
     }

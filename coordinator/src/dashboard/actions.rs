@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Redirect};
 use ssdrig_model::annotations::AnnotationChange;
 use ssdrig_proto::v1::ReleaseDriveRequest;
 
+use super::controls::outage_digest;
 use super::forms::{Action, Fields, local_path};
 use super::handler::HttpResult;
 use crate::error::Error;
@@ -88,6 +89,20 @@ pub(super) async fn reserve(action: Action) -> HttpResult {
 pub(super) async fn release(action: Action) -> HttpResult {
     let operator = action.operator()?;
     let [host, drive] = ["host", "drive"].map(|name| action.fields.get(name).to_owned());
+    let visitor = action.visitor.clone();
+    let name = host.clone();
+    let status = run_blocking(move || visitor.host(&*visitor.fleet()?, &name)).await?;
+    // A page that showed a hold must not end a quarantine that has come since.
+    if let Some(now) = status.drives.iter().find(|it| it.name == drive)
+        && outage_digest(now) != action.fields.get("seen")
+    {
+        let message = format!(
+            "{host}/{drive} has changed since that page was drawn, so it was not released. Look \
+             at it again."
+        );
+        return Err(Error::FailedPrecondition(message).into());
+    }
+
     // The task goes on if the browser leaves, so that the audit log says what came of the request.
     let request = ReleaseDriveRequest { host, drive };
     let task = tokio::spawn(async move { operator.release_drive(request).await });

@@ -111,7 +111,7 @@ impl BayCard {
         }
 
         let sentence = if self.is_leased {
-            "The agent is not reporting on this drive at the moment."
+            "No figures have come from this drive in the last few seconds."
         } else {
             "The run has not started on this drive."
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
-use ssdrig_model::drive::Drive;
+use ssdrig_model::plan::StepKind;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::task::{PlanCost, TypicalSpeed};
 use ssdrig_model::text::counted;
@@ -15,13 +15,15 @@ use ssdrig_report::html::{Text, prose};
 use ssdrig_report::{display, preview};
 
 use super::controls;
-use super::drive_rows::render_drive_state;
+use super::drive_rows::{is_holding, render_drive_state};
 use super::forms::{Action, local_path};
 use super::handler::{HttpResult, render_page};
-use super::layout::{HtmlPage, Tab};
+use super::layout::HtmlPage;
 use super::widgets::{drive_address_link, drive_tags, table};
 use crate::error::Error;
 use crate::service::{Fitting, Forecast, Proposal, Started, run_blocking};
+
+pub(super) const GO_BACK: &str = "No, go back";
 
 /// The page lists at most this many of a plan's steps. It always lists every drive.
 const MAX_LISTED_STEPS: usize = 200;
@@ -29,7 +31,8 @@ const MAX_LISTED_STEPS: usize = 200;
 pub(super) async fn rerun(action: Action) -> HttpResult {
     render_page(move || {
         let id = action.fields.run()?;
-        ask(&action, &format!("Run {id} again?"), action.submitter.propose_rerun(id)?)
+        let proposal = action.submitter.propose_rerun(id)?;
+        ask(&action, &format!("Run {id} again?"), proposal, link_back(&action))
     })
     .await
 }
@@ -38,7 +41,7 @@ pub(super) async fn run_campaign(action: Action) -> HttpResult {
     render_page(move || {
         let name = action.fields.get("campaign");
         let proposal = action.operator()?.propose_night(name)?;
-        ask(&action, &format!("Run the campaign {name} now?"), proposal)
+        ask(&action, &format!("Run the campaign {name} now?"), proposal, link_back(&action))
     })
     .await
 }
@@ -57,8 +60,17 @@ pub(super) async fn confirm(action: Action) -> HttpResult {
     Ok(Redirect::to(&path).into_response())
 }
 
-/// Returns the page that shows `proposal`, and asks the `question`.
-pub(super) fn ask(action: &Action, question: &str, proposal: Proposal) -> Result<HtmlPage, Error> {
+fn link_back(action: &Action) -> Markup {
+    html! { a href=(local_path(action.fields.get("back"))) { (GO_BACK) } }
+}
+
+/// Returns the page that shows `proposal`, and asks the `question`. `way_back` is the answer "no".
+pub(super) fn ask(
+    action: &Action,
+    question: &str,
+    proposal: Proposal,
+    way_back: Markup,
+) -> Result<HtmlPage, Error> {
     let visitor = &action.visitor;
     let forecasts = action.submitter.forecast(&proposal)?;
     let hosts = visitor.hosts(&*visitor.fleet()?)?;
@@ -67,43 +79,52 @@ pub(super) fn ask(action: &Action, question: &str, proposal: Proposal) -> Result
 
     let drives = counted(proposal.drives.len(), "drive");
     let erases = forecasts.iter().any(may_erase);
-    let buttons = html! {
+    let only_reads = !erases && forecasts.iter().all(|forecast| forecast.plan.target.only_reads);
+    let button = html! {
         @if erases {
             button.danger { "Erase " (drives) " and run" }
         } @else {
-            button.primary { "Run on " (drives) }
+            button class=(if only_reads { "primary" } else { "danger" }) { "Run on " (drives) }
         }
-        a href=(local_path(action.fields.get("back"))) data-goes-back { "No, go back" }
     };
     let content = html! {
         h1 { (Text(question)) }
         @if erases {
             p.doubt.bad { b { "The data on " (drives) " will be erased." } " This cannot be undone." }
+        } @else if only_reads {
+            p.doubt { "This only reads, and changes no data." }
         } @else {
-            p.doubt { "This only reads. Nothing on " (drives) " will change." }
+            p.doubt.unsure {
+                "No step writes or erases, but the plan does more than read. Do not run it on data "
+                "that you need."
+            }
         }
         @for remark in &proposal.remarks { p { (prose(remark)) } }
-        (render_drives(&proposal.drives, &hosts))
+        (render_drives(&proposal, &hosts))
         @for forecast in &forecasts { (render_forecast(forecast)) }
-        .confirmation { (controls::form(visitor, "confirm", &[("proposal", &id)], buttons)) }
+        .confirmation { (controls::form(visitor, "confirm", &[("proposal", &id)], button)) (way_back) }
     };
-    Ok(HtmlPage::unchanging(Tab::Queue, question, content))
+    Ok(HtmlPage::outside_tabs(question, content))
 }
 
 /// If a plan could not be fitted to a drive, only the plan itself can show that it is harmless.
 fn may_erase(forecast: &Forecast) -> bool {
     let outline = forecast.plan.outline();
-    let destroys_data = |fitting: &Fitting| {
-        let speed = TypicalSpeed::for_drive(&fitting.drive);
-        fitting.tasks.as_ref().is_ok_and(|it| PlanCost::estimate(&outline, it, speed).destroys_data)
-    };
-    !forecast.plan.target.only_reads || forecast.fittings.iter().any(destroys_data)
+    // Nothing is known about what a hook does.
+    outline.steps.iter().any(|step| step.is(StepKind::Hook))
+        || forecast.fittings.iter().any(|fitting| match &fitting.tasks {
+            Ok(tasks) => {
+                PlanCost::estimate(&outline, tasks, TypicalSpeed::for_drive(&fitting.drive))
+                    .destroys_data
+            }
+            Err(_) => !forecast.plan.target.only_reads,
+        })
 }
 
-fn render_drives(drives: &[Drive], hosts: &[HostStatus]) -> Markup {
+fn render_drives(proposal: &Proposal, hosts: &[HostStatus]) -> Markup {
     let hosts: HashMap<&str, &HostStatus> = hosts.iter().map(|it| (it.name.as_str(), it)).collect();
     let rows = html! {
-        @for drive in drives {
+        @for drive in &proposal.drives {
             @let host = hosts.get(drive.host.as_str());
             @let now = host.and_then(|host| host.drives.iter().find(|it| it.is_same_drive(drive)));
             tr {
@@ -112,7 +133,14 @@ fn render_drives(drives: &[Drive], hosts: &[HostStatus]) -> Markup {
                 td { (Text(drive.serial.as_deref().unwrap_or_default())) }
                 td { (rough_size(drive.capacity_bytes)) }
                 td { (Text(display::label_list(drive))) }
-                td.long { @if let (Some(host), Some(now)) = (host, now) { (render_drive_state(host, now)) } }
+                td.long {
+                    @if let (Some(host), Some(now)) = (host, now) {
+                        (render_drive_state(host, now))
+                        @if is_holding(now) && !proposal.only_checks() {
+                            div.bad { "A run is refused on this drive until it is checked or released." }
+                        }
+                    }
+                }
             }
         }
     };

@@ -2,7 +2,8 @@
 //! not use it. That is only a courtesy: the service layer checks the role again.
 
 use maud::{Markup, html};
-use ssdrig_model::drive::{Drive, OutageKind};
+use sha2::{Digest, Sha256};
+use ssdrig_model::drive::{Drive, Outage, OutageKind};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::RunSummary;
 use ssdrig_model::session::HostStatus;
@@ -116,7 +117,7 @@ pub(super) fn tags(visitor: &Visitor, run: &RunSummary) -> Markup {
         }
         (form(visitor, "tag", &[("run", &id), ("sets_note", "yes")], note))
     };
-    panel("Tags", content)
+    panel("Tags and note", content)
 }
 
 /// Renders the button that drains a host, or that stops draining it.
@@ -165,9 +166,17 @@ pub(super) fn of_drive(visitor: &Visitor, host: &HostStatus, drive: &Drive) -> M
                 p { (consequence) }
                 button.danger { "Release " (Text(drive.address())) }
             };
+            @let seen = outage_digest(drive);
+            @let hidden = [hidden[0], hidden[1], ("seen", &seen)];
             (panel("Release", form(visitor, "release", &hidden, release)))
         }
     }
+}
+
+/// Returns what tells one quarantine or hold from another. It is empty if the drive has none.
+pub(super) fn outage_digest(drive: &Drive) -> String {
+    let Some(Outage { kind, reason }) = &drive.outage else { return String::new() };
+    hex::encode(Sha256::digest(format!("{} {} {reason}", drive.identity, kind.name())))
 }
 
 pub(super) fn of_campaign(visitor: &Visitor, name: &str, is_paused: bool) -> Markup {

@@ -99,7 +99,8 @@ fn render_content(
         p {
             @if let Some(host) = host {
                 @let live_stats = visitor.live_stats()?;
-                (render_drive_state(host, drive)) " " (drive_health(live_stats.health_of(drive).as_ref()))
+                (render_drive_state(host, drive))
+                span.faint { " · health: " } (drive_health(live_stats.health_of(drive).as_ref()))
                 @if let Some(run) = live_stats.last_failed_run(drive) {
                     " " (DRIVE_FAILED) " in its last run, " (run_link(run))
                 }
@@ -113,7 +114,9 @@ fn render_content(
         } @else {
             #figures { (render_figures(drive, &records, runs_left_out.as_ref())) }
             #wear {
-                @for chart in trend::wear_charts(drive, &records) {
+                @let charts = trend::wear_charts(drive, &records);
+                @if !charts.is_empty() { h2 { "Through all its runs" } }
+                @for chart in charts {
                     (chart_figure(&chart.with_caption(runs_left_out.clone())))
                 }
             }

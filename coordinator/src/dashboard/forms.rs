@@ -38,6 +38,10 @@ impl Fields {
             .map_err(|_| Error::Invalid("That is not one of the dashboard's forms.".into()))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
     /// Returns a field as it was typed. A field that is missing is empty.
     pub fn get_untrimmed(&self, name: &str) -> &str {
         self.0.iter().find(|(known, _)| known == name).map_or("", |(_, value)| value)

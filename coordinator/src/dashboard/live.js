@@ -6,6 +6,24 @@ const FETCH_TIMEOUT_MS = 10000;
 /** @type {Intl.DateTimeFormatOptions} */
 const TIME_FORMAT = { hourCycle: "h23", timeZoneName: "short" };
 
+/** Rows do not move from under a button for this long after the pointer has moved. */
+const AIMING_MS = 3000;
+
+let lastPointerMove = 0;
+
+/**
+ * Whether a person is reading, filling in or aiming at `element`, so that it must not change.
+ * @param {Element} element
+ * @returns {boolean}
+ */
+function isInUse(element) {
+  const isAiming = Date.now() - lastPointerMove < AIMING_MS;
+  return (
+    element.matches("figure:has(.readout), .panel[open]") ||
+    (isAiming && element.matches("tbody:has(.controls:hover, form:hover)"))
+  );
+}
+
 /**
  * Returns what says that a shown node and a fresh one stand for the same thing.
  * @param {ChildNode} node
@@ -26,8 +44,7 @@ function patch(shown, fresh) {
   if (shown instanceof HTMLDetailsElement && fresh instanceof HTMLDetailsElement) {
     fresh.open = shown.open;
   }
-  const isBeingRead = shown instanceof Element && shown.matches("figure:has(.readout)");
-  if (isBeingRead || shown.isEqualNode(fresh)) return;
+  if ((shown instanceof Element && isInUse(shown)) || shown.isEqualNode(fresh)) return;
 
   // A shallow clone has no children, so this compares only the two nodes themselves.
   if (!shown.cloneNode().isEqualNode(fresh.cloneNode())) {
@@ -81,7 +98,12 @@ async function refresh() {
     }
     if (isLive) {
       const freshPage = new DOMParser().parseFromString(await response.text(), "text/html");
-      patch(main, freshPage.getElementsByTagName("main")[0]);
+      const freshMain = freshPage.getElementsByTagName("main")[0];
+      // A run that has ended has quite another page, which would take a half-typed note with it.
+      if (!freshMain.hasAttribute("data-live") && main.querySelector(".panel[open]")) {
+        return "This page has changed, and is shown again once you close the panel.";
+      }
+      patch(main, freshMain);
     }
     return null;
   } catch {
@@ -132,6 +154,7 @@ function handleClick(event) {
 }
 
 document.addEventListener("click", handleClick);
+document.addEventListener("pointermove", () => (lastPointerMove = Date.now()));
 
 // The page for signing in has no banner, and is not refreshed.
 const banner = document.getElementById("trouble");

@@ -4,16 +4,19 @@
 use std::sync::Arc;
 
 use axum::response::IntoResponse;
+use indexmap::IndexMap;
 use maud::{Markup, html};
+use ssdrig_model::drive::Drive;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
+use ssdrig_model::text::counted;
 use ssdrig_report::display;
 use ssdrig_report::html::{Text, chart_figure, prose};
 use ssdrig_report::lineup::{DriveSelector, Wishes, assign_looks};
 use ssdrig_report::run::course_charts;
 
-use super::badges::{CANCELLING, run_status};
+use super::badges::{CANCELLING, STUCK, run_status};
 use super::cards::{BayCard, placed_bays, render_cards};
 use super::handler::{HttpResult, Visitor, render_page};
 use super::layout::{HtmlPage, Tab};
@@ -25,6 +28,7 @@ use crate::fleet::Fleet;
 use crate::live_stats::RECENT_SECONDS;
 
 const MAX_CARDS: usize = 96;
+const MAX_CARDS_ON_TOP: usize = 8;
 const MAX_REASONS: usize = 8;
 
 /// The page has the course of this many bays, unless its query string picks one with `bay`.
@@ -72,6 +76,7 @@ fn render_content(
         header.title {
             h1 {
                 "Run " (id) ": " (Text(&summary.plan)) " " (run_status(summary).badge())
+                @if waiting.is_stuck { " " (STUCK) }
                 @if fleet.is_cancelled(id) { " " (CANCELLING) }
             }
             .controls { (controls::tags(visitor, summary)) (controls::of_open_run(visitor, summary)) }
@@ -91,6 +96,9 @@ fn render_content(
             (waiting.render_notice(visitor))
         }
 
+        // Many cards would push the steps far down the page.
+        @let steps_and_course = render_steps_and_course(visitor, run, &bays, chosen_bay)?;
+        @if cards.len() > MAX_CARDS_ON_TOP { (steps_and_course) h2 { "Drives" } }
         (render_cards(&cards, visitor.live_stats()?))
         (more_link(bays_without_card, "drive", &report_url))
         @if !cards.is_empty() {
@@ -99,33 +107,38 @@ fn render_content(
                 "its top rate."
             }
         }
-        (render_steps_and_course(visitor, run, &bays, chosen_bay)?)
+        @if cards.len() <= MAX_CARDS_ON_TOP { (steps_and_course) }
     })
 }
 
 /// Says which drives are on a later attempt, where that began, and why.
 fn render_retries(run: &Run) -> Markup {
-    let retried = run.parts.iter().filter_map(|part| Some((part, part.retries.last()?)));
-    let retried = Vec::from_iter(retried);
+    let mut drives_by_retry = IndexMap::<_, Vec<&Drive>>::new();
+    for part in &run.parts {
+        if let Some(retry) = part.retries.last() {
+            let reason = retry.earlier_ending.as_ref().and_then(|ending| ending.reason.as_ref());
+            let key = (part.attempt(), retry.first_step, retry.resumes, reason);
+            drives_by_retry.entry(key).or_default().extend(&part.drives);
+        }
+    }
+    let others: usize = drives_by_retry.values().skip(MAX_REASONS).map(Vec::len).sum();
     html! {
-        @for (part, retry) in retried.iter().take(MAX_REASONS) {
-            @let step = &run.header.outline.steps[retry.first_step as usize];
+        @for ((attempt, step, resumes, reason), drives) in drives_by_retry.iter().take(MAX_REASONS) {
             p.doubt {
                 b {
-                    "Attempt " (part.attempt())
-                    @if let Some(drive) = part.drives.first() { " on " (Text(drive.address())) }
+                    "Attempt " (attempt)
+                    @if let Some(drive) = drives.first() { " on " (Text(drive.address())) }
+                    @if drives.len() > 1 { " and " (counted(drives.len() - 1, "other drive")) }
                     ": "
                 }
-                @if retry.resumes { "it goes on from " } @else { "it starts again from " }
-                code { (Text(step.label())) } "."
-                @if let Some(reason) = retry.earlier_ending.as_ref().and_then(|it| it.reason.as_ref()) {
+                @if *resumes { "it goes on from " } @else { "it starts again from " }
+                code { (Text(run.header.outline.steps[*step as usize].label())) } "."
+                @if let Some(reason) = reason {
                     " The attempt before it ended because " (prose(reason)) "."
                 }
             }
         }
-        @if retried.len() > MAX_REASONS {
-            p.faint { (retried.len() - MAX_REASONS) " more drives are on a later attempt too." }
-        }
+        @if others > 0 { p.faint { "There is a later attempt on " (counted(others, "more drive")) "." } }
     }
 }
 

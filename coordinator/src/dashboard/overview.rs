@@ -1,6 +1,7 @@
 //! The Now page, which is the dashboard's first. It shows what needs a person, what has failed
 //! lately, what is running, and what is waiting.
 
+use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
 use axum::Extension;
@@ -99,11 +100,8 @@ impl FleetOverview {
         let mut busy_bays = Vec::new();
         let mut failing = Vec::new();
         for &run in running.iter().rev() {
-            for bay in placed_bays(run) {
-                if run.part_of(bay).is_leased() {
-                    busy_bays.push((run, bay));
-                }
-            }
+            let leased = placed_bays(run).filter(|bay| run.part_of(*bay).is_leased());
+            busy_bays.extend(leased.enumerate().map(|(turn, bay)| (turn, run, bay)));
             if run.failure().is_some() {
                 failing.push(run);
             }
@@ -111,18 +109,19 @@ impl FleetOverview {
 
         let failing_runs =
             failing.iter().take(MAX_RUNS_PER_TABLE).map(|run| fleet.summary_of(run)).collect();
-        let cards = busy_bays
-            .iter()
-            .take(MAX_CARDS)
-            .filter_map(|&(run, bay)| BayCard::new(run, bay))
-            .collect();
+        // The runs take turns at the cards, so that a wide run cannot hide the others.
+        let busy_bay_count = busy_bays.len();
+        busy_bays.sort_by_key(|(turn, ..)| *turn);
+        busy_bays.truncate(MAX_CARDS);
+        busy_bays.sort_by_key(|(_, run, _)| Reverse(run.header.id));
+        let cards = busy_bays.iter().filter_map(|&(_, run, bay)| BayCard::new(run, bay)).collect();
         Self {
             hosts,
             waiting: WaitingRuns::new(fleet, MAX_RUNS_PER_TABLE),
             counts: OpenRunCounts::new(fleet),
             failing_runs,
             cards,
-            busy_bay_count: busy_bays.len(),
+            busy_bay_count,
         }
     }
 }
@@ -236,8 +235,8 @@ fn render_totals(hosts: &[HostStatus], recent: &RecentRuns) -> Markup {
     let holding = hosts.iter().flat_map(|host| &host.drives).filter(|it| is_holding(it)).count();
     html! {
         p.lead {
-            (online_hosts) " of " (hosts.len()) " hosts are online, and "
-            (busy_drives) " of " (all_drives) " drives are busy."
+            "Hosts online: " (online_hosts) " of " (hosts.len()) ". "
+            "Drives busy: " (busy_drives) " of " (all_drives) "."
             @if holding > 0 {
                 " " a href="/hosts?find=holding" { "Data waits for a later check on " (counted(holding, "drive")) } "."
             }

@@ -5,6 +5,7 @@ use axum::Extension;
 use axum::extract::{Path, Query};
 use axum::response::IntoResponse;
 use maud::{Markup, html};
+use ssdrig_model::drive::Drive;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::{LATEST, Run, RunFilter};
@@ -16,7 +17,7 @@ use super::handler::{HttpResult, SignedIn, Visitor};
 use super::layout::{HtmlPage, Tab};
 use super::looks_form::{read_wishes, render_looks_form};
 use super::report_threads::ReportThread;
-use super::widgets::url_with_query;
+use super::widgets::former_drive_link;
 use super::{controls, live_run};
 use crate::error::Error;
 use crate::service::{Timelines, Viewer, run_blocking};
@@ -107,13 +108,10 @@ fn render_report(
 
 /// Links to the drives that the run had, even if their slots now have others.
 fn render_drive_links(run: &Run) -> Markup {
-    let id = run.header.id.to_string();
     html! {
         p.pages {
-            @for drive in run.drives().take(MAX_LINKED_DRIVES) {
-                a href=(url_with_query("/drive", [("address", &drive.address()), ("run", &id)])) {
-                    "The history of " (Text(drive.address()))
-                }
+            @for address in run.drives().take(MAX_LINKED_DRIVES).map(Drive::address) {
+                (former_drive_link(&address, run.header.id, &format!("The history of {address}")))
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The Runs page, which lists all the lab's runs, newest first, and can filter them.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::SystemTime;
 
@@ -16,7 +17,7 @@ use ssdrig_model::text::{Complaint, counted};
 use ssdrig_model::units::parse_age;
 use ssdrig_report::status::RunStatus;
 
-use super::badges::run_status;
+use super::badges::{STUCK, run_status};
 use super::handler::{HttpResult, SignedIn, render_page};
 use super::layout::{HtmlPage, Tab};
 use super::runs_table::{render_run_row, runs_table, submitter_label};
@@ -98,7 +99,15 @@ pub(super) fn find_runs_with_words(
     limit: usize,
 ) -> Result<Vec<RunSummary>, Error> {
     let query = RunQuery { find: words.to_owned(), ..RunQuery::default() };
-    query.find_runs(viewer, &query.conditions()?, limit)
+    let runs = query.find_runs(viewer, &query.conditions()?, limit)?;
+    // A row has only the first few drives of its run, so an address gets a second look.
+    let by_drive = RunQuery { drive: words.to_owned(), ..RunQuery::default() };
+    match by_drive.conditions() {
+        Ok(conditions) if runs.is_empty() && words.contains('/') => {
+            by_drive.find_runs(viewer, &conditions, limit)
+        }
+        _ => Ok(runs),
+    }
 }
 
 /// The parts of a [`RunQuery`] that have to be parsed.
@@ -179,14 +188,11 @@ impl RunQuery {
         limit: usize,
     ) -> Result<Vec<RunSummary>, Error> {
         let Conditions { filter, submitted, words } = conditions;
-        // What a run waits for is on the screen, but is not stored.
-        let fleet = if words.is_empty() { None } else { Some(viewer.fleet()?) };
+        let other_words = if words.is_empty() { HashMap::new() } else { words_by_run(viewer)? };
         let is_wanted = |run: &RunSummary| {
             submitted.contains(&run.submitted)
                 && self.matches(run)
-                && fleet
-                    .as_ref()
-                    .is_none_or(|fleet| has_words(run, fleet.wait_reason(run.id), words))
+                && (words.is_empty() || has_words(run, other_words.get(&run.id), words))
         };
         viewer.runs(filter, is_wanted, RunId(self.before.unwrap_or(u64::MAX)), limit)
     }
@@ -236,9 +242,24 @@ impl RunQuery {
     }
 }
 
-fn has_words(run: &RunSummary, waiting_for: Option<String>, words: &Words) -> bool {
+/// Returns what other pages say about runs, and their summaries lack: why they wait, and the
+/// baselines that they are.
+fn words_by_run(viewer: &Viewer) -> Result<HashMap<RunId, String>, Error> {
+    let fleet = viewer.fleet()?;
+    let mut words = HashMap::<RunId, String>::new();
+    for id in fleet.open_runs().map(|run| run.header.id) {
+        let state = if fleet.is_stuck(id) { STUCK.text } else { "" };
+        words.insert(id, format!("{state} {}", fleet.wait_reason(id).unwrap_or_default()));
+    }
+    for baseline in viewer.baselines()? {
+        *words.entry(RunId(baseline.run)).or_default() += &format!(" baseline {}", baseline.name);
+    }
+    Ok(words)
+}
+
+fn has_words(run: &RunSummary, other_words: Option<&String>, words: &Words) -> bool {
     let note = run.annotations.note.as_deref().unwrap_or_default();
-    let unshown = format!("{} {note} {}", run.drives.join(" "), waiting_for.unwrap_or_default());
+    let unshown = format!("{} {note} {}", run.drives.join(" "), other_words.map_or("", |it| it));
     words.are_all_in(&[&shown_text(&render_run_row(run)), &unshown.to_lowercase()])
 }
 

@@ -10,7 +10,7 @@ use ssdrig_report::{display, lists};
 use super::badges::run_status;
 use super::controls;
 use super::widgets::{
-    drive_link, more_reasons_link, run_link, simulated_tag, table, time_ago, url_with_query,
+    former_drive_link, more_reasons_link, run_link, simulated_tag, table, time_ago, url_with_query,
 };
 
 const COLUMN_TITLES: [&str; 8] = ["", "run", "state", "plan", "on", "by", "submitted", "why"];
@@ -74,7 +74,7 @@ fn render_drives(run: &RunSummary) -> Markup {
         return if run.imported {
             html! { (Text(only_drive)) }
         } else {
-            drive_link(only_drive, only_drive)
+            former_drive_link(only_drive, run.id, only_drive)
         };
     }
 

@@ -38,8 +38,12 @@ pub(super) async fn require_viewer(
 ) -> HttpResult {
     let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
     let Some(visitor) = find_visitor(&lab, request.headers(), path)? else {
-        let back = if request.method().is_safe() { path } else { "/" };
-        return Ok(sign_in_page(StatusCode::UNAUTHORIZED, back, None));
+        if request.method().is_safe() {
+            return Ok(sign_in_page(StatusCode::UNAUTHORIZED, path, None));
+        }
+        let problem = "You are signed out, so that form has changed nothing. The browser's Back \
+                       button brings back what you typed.";
+        return Ok(sign_in_page(StatusCode::UNAUTHORIZED, "/", Some(problem)));
     };
     request.extensions_mut().insert(visitor.clone());
     let mut response = next.run(request).await;

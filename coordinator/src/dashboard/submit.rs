@@ -1,6 +1,7 @@
 //! The form for a new run. Sending it queues nothing: it leads to the page that asks for
 //! [confirmation](super::confirm).
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use axum::Extension;
@@ -14,18 +15,24 @@ use ssdrig_model::selector::Selector;
 use ssdrig_model::text;
 use ssdrig_plan_compiler::builtin;
 use ssdrig_report::display::printable_lines;
-use ssdrig_report::html::prose;
+use ssdrig_report::html::{Text, prose};
 
-use super::forms::{Action, Fields};
+use super::forms::{Action, FORM_KEY_FIELD, Fields};
 use super::handler::{HttpResult, SignedIn, Visitor, render_page};
-use super::layout::{HtmlPage, Tab};
+use super::layout::HtmlPage;
 use super::widgets::{empty_notice, sign_in_link};
 use super::{confirm, controls};
 use crate::error::Error;
-use crate::fleet::MAX_PRIORITY;
+use crate::fleet::{Fleet, MAX_PRIORITY};
 use crate::service::RunRequest;
 
 const TITLE: &str = "New run";
+
+/// A form that has this field is shown again, and not checked.
+const EDIT_FIELD: &str = "edit";
+
+/// The field for the drives suggests at most this many labels, hosts and drives of each.
+const MAX_SUGGESTIONS: usize = 100;
 
 /// The name and the description of each built-in plan.
 static BUILT_IN_PLANS: LazyLock<Vec<(&str, String)>> = LazyLock::new(|| {
@@ -38,26 +45,39 @@ pub(super) async fn page(
     Extension(visitor): SignedIn,
     Query(pairs): Query<Vec<(String, String)>>,
 ) -> HttpResult {
-    render_page(move || Ok(render(&visitor, &Fields::from(pairs), None))).await
+    render_page(move || render(&visitor, &Fields::from(pairs), None)).await
 }
 
 /// Checks the form. If it has a mistake, the form comes back as it was typed, with the mistake.
 pub(super) async fn check(action: Action) -> HttpResult {
     render_page(move || {
+        if !action.fields.get(EDIT_FIELD).is_empty() {
+            return Ok(render(&action.visitor, &action.fields, None)?.into_response());
+        }
         let proposal =
             read_request(&action.fields).and_then(|it| action.submitter.propose_run(&it));
         match proposal {
             Ok(proposal) => {
-                Ok(confirm::ask(&action, "Submit this run?", proposal)?.into_response())
+                Ok(confirm::ask(&action, "Submit this run?", proposal, way_back(&action))?
+                    .into_response())
             }
             Err(Error::Invalid(mistake) | Error::Refused(mistake)) => {
-                let page = render(&action.visitor, &action.fields, Some(&mistake));
+                let mistake = mistake.replace("with --on", "under “Which drives”");
+                let page = render(&action.visitor, &action.fields, Some(&mistake))?;
                 Ok((StatusCode::BAD_REQUEST, page).into_response())
             }
             Err(error) => Err(error),
         }
     })
     .await
+}
+
+/// Renders the button that brings the form back as it was typed.
+fn way_back(action: &Action) -> Markup {
+    let mut hidden =
+        Vec::from_iter(action.fields.iter().filter(|(name, _)| *name != FORM_KEY_FIELD));
+    hidden.push((EDIT_FIELD, "yes"));
+    controls::form(&action.visitor, "submit", &hidden, html! { button { (confirm::GO_BACK) } })
 }
 
 fn read_request(fields: &Fields) -> Result<RunRequest, Error> {
@@ -99,7 +119,7 @@ fn read_plan(fields: &Fields) -> Result<PlanSource, Error> {
     }
 }
 
-fn render(visitor: &Visitor, fields: &Fields, mistake: Option<&str>) -> HtmlPage {
+fn render(visitor: &Visitor, fields: &Fields, mistake: Option<&str>) -> Result<HtmlPage, Error> {
     let content = html! {
         h1 { (TITLE) }
         @if visitor.may_submit() {
@@ -111,12 +131,28 @@ fn render(visitor: &Visitor, fields: &Fields, mistake: Option<&str>) -> HtmlPage
                 None => p.lead { "Nothing starts until you have seen the drives, and confirmed." },
             }
             .long-form { (controls::form(visitor, "submit", &[], render_fields(fields))) }
+            (render_suggestions(&*visitor.fleet()?))
         } @else {
             (empty_notice("Submitting needs a token with the role `submitter` or `operator`."))
             p { (sign_in_link(visitor)) }
         }
     };
-    HtmlPage::unchanging(Tab::Queue, TITLE, content)
+    Ok(HtmlPage::outside_tabs(TITLE, content))
+}
+
+/// Renders the selectors that the browser offers while a person chooses the drives.
+fn render_suggestions(fleet: &Fleet) -> Markup {
+    let labels: BTreeSet<_> = fleet.all_drives().flat_map(|drive| &drive.labels).collect();
+    let hosts: BTreeSet<_> = fleet.all_drives().map(|drive| &drive.host).collect();
+    html! {
+        datalist #selectors {
+            @for (key, value) in labels.iter().take(MAX_SUGGESTIONS) { option value={ (key) "=" (value) }; }
+            @for host in hosts.iter().take(MAX_SUGGESTIONS) { option value={ "host=" (host) }; }
+            @for drive in fleet.all_drives().take(MAX_SUGGESTIONS) {
+                option value={ "drive=" (drive.address()) } { (Text(&drive.model)) }
+            }
+        }
+    }
 }
 
 fn render_fields(fields: &Fields) -> Markup {
@@ -141,7 +177,7 @@ fn render_fields(fields: &Fields) -> Markup {
         label.whole { "Or your own, as TOML" (text_area("text", 7, "[[step]]\ndo = \"fill\"")) }
         label.half {
             "Which drives"
-            input name="on" value=(fields.get("on")) placeholder="host=rig1,drive=bay*";
+            input name="on" list="selectors" autocomplete="off" value=(fields.get("on")) placeholder="host=rig1,drive=bay*";
         }
         label {
             "How many"

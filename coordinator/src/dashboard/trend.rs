@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::health::Health;
-use ssdrig_model::metric::Metric;
+use ssdrig_model::metric::{Metric, MetricKind};
 use ssdrig_proto::time_from_unix_ns;
 use ssdrig_report::chart::{
     Axis, Band, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Pen, Plot, left_out_sentence,
@@ -38,12 +38,19 @@ pub(super) fn charts(drive: &Drive, group: &[&HistoryEntry]) -> Vec<Chart> {
     let plotted: Vec<&HistoryEntry> = group.iter().copied().filter(|it| has_figures(it)).collect();
     // The newest run's steps come first, so they are kept if the chart has no room for every step.
     let steps = steps_of(plotted.iter().rev().copied());
-    let speed: fn(&StepRate) -> Option<f64> = |rate| Some(rate.mb_per_s);
+    // A chart has one unit, which is that of the table above it if that has only one.
+    let has_iops = |rate: &StepRate| rate.iops.is_some();
+    let (speed_metric, speed): (Metric, fn(&StepRate) -> Option<f64>) =
+        if plotted.iter().flat_map(|record| &record.rates).all(has_iops) {
+            (MetricKind::Iops.into(), |rate| rate.iops)
+        } else {
+            (Metric::MB_PER_S, |rate| Some(rate.mb_per_s))
+        };
     let latency: fn(&StepRate) -> Option<f64> = |rate| rate.mean_latency_us;
 
     let mut charts = Vec::new();
     for (subject, metric, better, figure_of) in [
-        ("Speed", Metric::MB_PER_S, "Higher is better", speed),
+        ("Speed", speed_metric, "Higher is better", speed),
         ("Latency", Metric::MEAN_LATENCY, "Lower is better", latency),
     ] {
         let curves = steps.iter().map(|step| {

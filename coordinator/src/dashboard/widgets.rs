@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use maud::{Markup, html};
 use serde::Serialize;
 use ssdrig_model::drive::Drive;
+use ssdrig_model::ids::RunId;
 use ssdrig_model::text::counted;
 use ssdrig_report::display;
 use ssdrig_report::html::{Text, prose};
@@ -28,6 +29,12 @@ pub(super) fn url_with_query(path: &str, query: impl Serialize) -> String {
 /// Renders a link with this `text` to the page of the drive at `address`.
 pub(super) fn drive_link(address: &str, text: &str) -> Markup {
     html! { a href=(url_with_query("/drive", [("address", address)])) { (Text(text)) } }
+}
+
+/// Renders a link to the drive that `run` had at `address`, even if that slot now has another.
+pub(super) fn former_drive_link(address: &str, run: RunId, text: &str) -> Markup {
+    let query = [("address", address), ("run", &run.to_string())];
+    html! { a href=(url_with_query("/drive", query)) { (Text(text)) } }
 }
 
 /// Renders a drive's address, such as `rig1/bay1`, as a link to its page.

@@ -50,7 +50,7 @@ impl Fleet {
             match decision {
                 Decision::Start { index, drives } => self.start_part(id, index, drives, now),
                 Decision::GiveUp { index } => {
-                    let reason = "the run's drives were removed or replaced while it was queued";
+                    let reason = "the run's drives were removed or replaced while it waited";
                     let halt = Halt::new(Outcome::RigFailed, reason);
                     self.record(id, vec![ending_entry(index, halt, now)], now);
                 }

@@ -13,6 +13,7 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::{Plan, PlanSource};
 use ssdrig_model::task::{self, Task};
 use ssdrig_model::text::counted;
+use ssdrig_report::display;
 
 use super::access::{Caller, Operator, Submitter};
 use super::submissions::RunRequest;
@@ -73,11 +74,22 @@ impl Proposal {
         Self { drives, sources, remarks: Vec::new(), work, started: Mutex::default() }
     }
 
+    /// Whether the work is a check of the data that an earlier run left on the drives.
+    pub fn only_checks(&self) -> bool {
+        matches!(self.work, Work::CheckAgain(_))
+    }
+
     fn of_run(submission: Submission) -> Self {
         let Selection { matched, read_only_left_out, bays, pinned, .. } =
             submission.selection.clone();
         let sources = vec![submission.header.source.clone()];
-        let mut proposal = Self::new(Work::Run(Box::new(submission)), pinned, sources);
+        let mut remarks = display::annotation_lines(&submission.header.annotations);
+        match submission.header.queue_options.priority {
+            0 => {}
+            priority => remarks.push(format!("Priority: {priority}")),
+        }
+        let work = Work::Run(Box::new(submission));
+        let mut proposal = Self { remarks, ..Self::new(work, pinned, sources) };
         if matched > bays {
             proposal.remarks.push(format!(
                 "{matched} drives match, and the run takes only the {bays} listed here, even if \
@@ -119,7 +131,8 @@ impl Operator {
         let (pending, runs) = self.prepare_night(campaign)?;
         let (drives, sources) = drives_and_plans(&runs);
         let work = Work::Night { campaign: campaign.to_owned() };
-        Ok(Proposal { remarks: pending.remarks(), ..Proposal::new(work, drives, sources) })
+        let remarks = pending.remarks(&*self.lab.fleet()?);
+        Ok(Proposal { remarks, ..Proposal::new(work, drives, sources) })
     }
 
     fn prepare_night(&self, campaign: &str) -> Result<(PendingNight, Vec<Submission>), Error> {
@@ -185,6 +198,13 @@ impl Caller {
             Work::Run(submission) => {
                 let mut submission = Submission::clone(submission);
                 let header = &mut submission.header;
+                // Changing a label is how someone takes a drive out of a pool.
+                let matching = fleet.matching_drives(&header.target.select).unwrap_or_default();
+                let matching: HashSet<_> = matching.into_iter().map(identity).collect();
+                let mut listed = proposal.drives.iter();
+                if let Some(drive) = listed.find(|drive| !matching.contains(&identity(drive))) {
+                    return Err(changed(format!("{} no longer matches", drive.address())));
+                }
                 header.baseline_figures = self.lab.store.baseline_figures(&header.outline)?;
                 let (Submitted::Queued(id) | Submitted::Repeated(id)) =
                     self.lab.enqueue(submission)?;
@@ -206,7 +226,8 @@ impl Caller {
         for source in &proposal.sources {
             let mut plan = ssdrig_plan_compiler::compile_for(source, drives.len() as u32)?;
             plan.target = self.lab.store.target_of(&plan);
-            let mut fittings = fit(&plan, drives);
+            // A check reads what an earlier run wrote, of which a plan alone knows nothing.
+            let mut fittings = if proposal.only_checks() { Vec::new() } else { fit(&plan, drives) };
             self.add_trace_facts(&plan, &mut fittings)?;
             forecasts.push(Forecast { plan, fittings });
         }

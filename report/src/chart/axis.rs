@@ -86,12 +86,15 @@ impl Axis {
 
     /// Makes an axis with a tick for each of `names`, at the values 0, 1, 2 and so on.
     pub fn categorical(label: &str, names: impl IntoIterator<Item = String>) -> Self {
-        let mut ticks = Vec::new();
-        for (index, name) in names.into_iter().enumerate() {
-            ticks.push(Tick { value: index as f64, label: name });
-        }
-        let last_value = ticks.len() as f64 - 1.0;
-        let range = [-CATEGORY_PADDING, last_value + CATEGORY_PADDING];
+        Self::of_places(label, (0..).map(f64::from).zip(names))
+    }
+
+    /// Makes an axis that has only these `places`, which are in ascending order, with their names.
+    pub(crate) fn of_places(label: &str, places: impl Iterator<Item = (f64, String)>) -> Self {
+        let ticks: Vec<Tick> = places.map(|(value, label)| Tick { value, label }).collect();
+        let [first, last] = [ticks.first(), ticks.last()].map(|it| it.map_or(0.0, |it| it.value));
+        let mean_gap = if last > first { (last - first) / (ticks.len() - 1) as f64 } else { 1.0 };
+        let range = [first - mean_gap * CATEGORY_PADDING, last + mean_gap * CATEGORY_PADDING];
         Self { is_categorical: true, ..Self::with_ticks(label, range, ticks) }
     }
 

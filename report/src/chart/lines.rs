@@ -1,6 +1,7 @@
 //! A plot of curves against two axes.
 
 use ssdrig_model::drive::Drive;
+use ssdrig_model::estimate::Estimate;
 
 use super::{Axis, Chart, Colour, Pen, Plot, thinning};
 use crate::display;
@@ -33,6 +34,8 @@ pub struct Curve {
     pub(crate) pen: Option<Pen>,
     pub(crate) style: CurveStyle,
     pub(crate) points: Vec<DataPoint>,
+    /// What a readout calls the points at these places, such as "QD 4".
+    pub(crate) point_names: Vec<([f64; 2], String)>,
 }
 
 /// How a [`Curve`] is drawn.
@@ -171,7 +174,29 @@ impl Curve {
                 follows_a_point = false;
             }
         }
-        Self { name: name.into(), detail: String::new(), pen: None, style, points }
+        Self {
+            name: name.into(),
+            detail: String::new(),
+            pen: None,
+            style,
+            points,
+            point_names: Vec::new(),
+        }
+    }
+
+    /// Makes a curve whose points have confidence intervals.
+    pub(crate) fn of_estimates(
+        name: &str,
+        style: CurveStyle,
+        values: impl Iterator<Item = (f64, Option<Estimate>)>,
+    ) -> Self {
+        let values: Vec<_> = values.collect();
+        let means = values.iter().map(|(x, estimate)| (*x, estimate.map(|estimate| estimate.mean)));
+        let mut curve = Self::with_gaps(name, style, means);
+        for (point, estimate) in curve.points.iter_mut().zip(values.iter().filter_map(|it| it.1)) {
+            point.margin = estimate.margin().unwrap_or(0.0);
+        }
+        curve
     }
 
     /// Returns the curve with the name, the description and the colour of `drive`.

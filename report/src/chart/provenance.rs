@@ -78,19 +78,31 @@ pub(super) fn doubt_sentences(rows: &[&Row], drive_count: usize) -> Vec<String> 
     for by_drive in by_code.into_values() {
         let names = Vec::from_iter(by_drive.keys());
         let doubt = &by_drive[0];
-        let is_true_of_all =
-            names.len() >= drive_count && by_drive.values().all(|other| other.text == doubt.text);
-        // A note quotes the figures of one drive, so the others are only said to be like it.
-        let mut sentence = match names[..] {
-            _ if is_true_of_all => String::new(),
-            [name] => format!("{name}: "),
-            [name, other] => format!("{name} (and likewise {other}): "),
-            _ => format!("{} (and likewise {} other drives): ", names[0], names.len() - 1),
+        // A note's first sentence is its finding. The rest is advice to whoever ran the test.
+        let finding = |doubt: &Doubt| match doubt.text.split_once(". ") {
+            Some((first, _)) => format!("{first}."),
+            None => doubt.text.clone(),
+        };
+        let is_same_for_all = by_drive.values().all(|other| finding(other) == finding(doubt));
+        let others = match names[1..] {
+            [] => None,
+            [other] => Some(other.clone()),
+            _ => Some(format!("{} other drives", names.len() - 1)),
+        };
+
+        let mut sentence = match &others {
+            _ if is_same_for_all && names.len() >= drive_count => String::new(),
+            Some(others) if is_same_for_all => format!("{} and {others}: ", names[0]),
+            _ => format!("{}: ", names[0]),
         };
         if doubt.source == DoubtSource::Preparation {
             sentence += &format!("In the earlier step “{}”: ", doubt.step);
         }
-        sentences.push(format!("{sentence}{} [{}]", doubt.text, doubt.code));
+        sentence += &finding(doubt);
+        if let Some(others) = others.filter(|_| !is_same_for_all) {
+            sentence += &format!(" The note is also on {others}, with other figures.");
+        }
+        sentences.push(format!("{sentence} [{}]", doubt.code));
     }
     sentences
 }
@@ -100,11 +112,14 @@ pub(crate) fn sign_all(charts: &mut [Chart], runs: &[&Run]) {
     const MAX_NAMED_RUNS: usize = 6;
 
     let ids: IndexSet<String> = runs.iter().map(|run| run.header.id.to_string()).collect();
-    let mut parts = vec![match ids.len() {
-        1 => format!("ssdrig run {}", ids[0]),
-        2..=MAX_NAMED_RUNS => format!("ssdrig runs {}", Vec::from_iter(ids).join(", ")),
-        count => format!("{count} ssdrig runs"),
-    }];
+    let mut parts = vec![
+        "ssdrig".to_owned(),
+        match ids.len() {
+            1 => format!("run {}", ids[0]),
+            2..=MAX_NAMED_RUNS => format!("runs {}", Vec::from_iter(ids).join(", ")),
+            count => format!("{count} runs"),
+        },
+    ];
 
     let ours = runs.iter().filter(|run| !run.is_imported());
     let plans: IndexSet<&str> = ours.map(|run| run.header.outline.name.as_str()).collect();

@@ -178,7 +178,7 @@ fn plan_warnings<'a>(
                 )
             }
             (Some(_), None) => format!("{first_name} has the step `{title}`, and {name} does not"),
-            (None, _) => format!("{name} has the step `{title}`, and A does not"),
+            (None, _) => format!("{name} has the step `{title}`, and {first_name} does not"),
         };
         warnings.push(format!("The plans differ: {difference}."));
     }

@@ -7,10 +7,9 @@ use ssdrig_model::metric::{Metric, MetricKind};
 use ssdrig_model::plan::BAYS_KEY;
 use ssdrig_model::results::Row;
 
-use super::tests_of::{self, Measure, Test};
-use super::{Lineup, Side};
+use super::tests_of::{Measure, Test};
+use super::{Lineup, Side, explanation};
 use crate::chart::{self, Axis, Bar, BarPlot, Chart, Pen, Plot, Topic};
-use crate::step::PointKey;
 use crate::{display, step};
 
 /// A chart of more bars than this is split, so that each part fits on a printed page.
@@ -20,7 +19,7 @@ const MAX_CHARTS: usize = 60;
 
 /// Tests with one unit share a scale, unless a test's longest bar would be shorter than this share
 /// of the scale.
-const MIN_SHARE_OF_SCALE: f64 = 0.2;
+const MIN_SHARE_OF_SCALE: f64 = 1.0 / 3.0;
 
 /// The charts that must have one scale, because they show the same workload or are parts of one
 /// chart.
@@ -59,20 +58,25 @@ fn charts_by_test<'a>(tests: impl Iterator<Item = &'a Test<'a>>, sides: &[Side])
             let detail = display::drive_detail(side.drive);
             bars.push((index, bar(test, index, side, name, detail)));
         }
-        let (title, details) = tests_of::heading(&[test]);
+        let (mut title, mut details) = explanation::heading(&[test]);
+        title += &test.title_suffix();
+        if sides.iter().any(|side| side.cliff_metric(&test.step).is_some()) {
+            details.insert(0, "the mean of the whole test".to_owned());
+        }
         let mut parts = Vec::new();
         for (indices, bars) in sorted_parts(bars, test.measure.metric.is_lower_better()) {
             let rows = test.rows(indices.iter().copied());
             let mut chart = bar_chart(title.clone(), &details, test.measure, &rows, bars);
-            tests_of::explain(&mut chart, &[test], sides);
+            explanation::explain(&mut chart, &[test], sides, &indices);
             parts.push(chart);
         }
         chart::number_parts(&mut parts);
 
-        let step = &test.step;
-        let workload = step.workload.map(|workload| PointKey::new(&workload.point()));
         let family = Family { measure: test.measure, charts: Vec::new() };
-        let key = (&step.kind_name, workload, test.measure.unit());
+        let steps = [&test.step];
+        // It takes more than a title to tell whether two loads that are not simple are the same.
+        let details = if test.step.workload.is_none() { step::details(&steps) } else { Vec::new() };
+        let key = (step::workload_title(&steps), details, test.measure.unit());
         families.entry(key).or_insert(family).charts.extend(parts);
     }
     families.into_values().collect()
@@ -113,12 +117,12 @@ fn charts_of_one_drive<'a>(
         let title = format!("{} ({unit})", report_title.unwrap_or("Tests"));
         let mut charts = Vec::new();
         for part in tests.chunks(MAX_BARS) {
-            let (_, common_details) = tests_of::heading(part);
+            let (_, common_details) = explanation::heading(part);
             let bars = part.iter().map(|test| bar_of_test(test, &sides[0], &common_details));
             let rows: Vec<&Row> = part.iter().flat_map(|test| test.rows([0])).collect();
             let mut chart =
                 bar_chart(title.clone(), &common_details, measure, &rows, bars.collect());
-            tests_of::explain(&mut chart, part, sides);
+            explanation::explain(&mut chart, part, sides, &[0]);
             charts.push(chart);
         }
         chart::number_parts(&mut charts);
@@ -163,7 +167,8 @@ fn bar(test: &Test, side_index: usize, side: &Side, name: String, detail: String
         margin: estimate.and_then(Estimate::margin).unwrap_or(0.0),
         figure: display::chart_figure(metric, estimate),
         aside,
-        has_doubts: series.is_some_and(|series| !series.doubts().is_empty()),
+        has_doubts: series.is_some_and(|series| !series.doubts().is_empty())
+            || !test.side_doubts(side_index, side).is_empty(),
     }
 }
 

@@ -4,13 +4,13 @@
 use std::cmp::Reverse;
 
 use ssdrig_model::metric::{Metric, MetricKind};
-use ssdrig_model::plan::{BAYS_KEY, ReportKind, StepKind};
+use ssdrig_model::plan::{BAYS_KEY, StepKind};
 use ssdrig_model::results::Row;
 use ssdrig_model::timeline::{DirectionRollup, Rollup};
 
-use super::roles::{Role, Roles};
+use super::roles::Role;
 use super::tests_of::{steps_with_roles, usual_metric};
-use super::{Lineup, Side};
+use super::{Lineup, Side, explanation, preparation};
 use crate::chart::{self, Axis, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Plot};
 use crate::report_table::cliff;
 use crate::rollups::{MIN_SAMPLES, drawable_timeline, push_range, seconds_into_step};
@@ -73,10 +73,7 @@ pub(super) fn all(lineup: &Lineup) -> Vec<Chart> {
 
 /// Returns the metric of the `cliff` report that is about `step`, if there is one.
 fn cliff_metric(lineup: &Lineup, step: StepKey) -> Option<Metric> {
-    let mut reports = lineup.sides.iter().flat_map(|side| &side.run.header.outline.reports);
-    let report =
-        reports.find(|it| it.kind == ReportKind::Cliff && it.steps.contains(&step.0.name))?;
-    Some(report.metric)
+    lineup.sides.iter().find_map(|side| side.cliff_metric(step.0))
 }
 
 /// Returns the charts of the longest of `courses` that have any, in the order of the plan.
@@ -119,9 +116,10 @@ fn consistency_charts(lineup: &Lineup, course: &Course) -> Vec<Chart> {
     let workload = course.step.0.workload;
     let is_iops = workload.is_some() && usual_metric(course.step.0, None).kind == MetricKind::Iops;
     let unit = if is_iops { "IOPS" } else { "MB/s" };
+    let is_mix = course.step.0.is(StepKind::RandomMixed);
     let style = Style {
         subject: "Consistency",
-        y_label: unit.to_owned(),
+        y_label: if is_mix { format!("{unit}, reads and writes together") } else { unit.into() },
         better: format!("{unit} in each second: higher and steadier is better"),
         caption: "Where a point covers several seconds, the line spans the slowest and the fastest.",
     };
@@ -212,7 +210,7 @@ impl<'a> Course<'a> {
         let mut drawn = Vec::new();
         for (side, rows) in &self.rows_by_side {
             if let Some(curve) = curve_of(rows) {
-                drawn.push((curve.standing_for(side.drive), rows));
+                drawn.push((curve.standing_for(side.drive), (*side, rows)));
             }
         }
         let x_axis = x_axis(drawn.iter().map(|(curve, _)| curve.max_x()).fold(0.0, f64::max));
@@ -222,8 +220,8 @@ impl<'a> Course<'a> {
         let mut charts = Vec::new();
         while !drawn.is_empty() {
             let count = drawn.len().min(MAX_CURVES);
-            let (curves, rows): (Vec<Curve>, Vec<&Vec<&Row>>) = drawn.drain(..count).unzip();
-            let rows: Vec<&Row> = rows.into_iter().flatten().copied().collect();
+            let (curves, shown): (Vec<Curve>, Vec<_>) = drawn.drain(..count).unzip();
+            let rows: Vec<&Row> = shown.iter().flat_map(|(_, rows)| *rows).copied().collect();
             let mut plot = LinePlot::new(x_axis.clone(), &style.y_label, curves);
             plot.fit_y_axis_to_range();
 
@@ -232,6 +230,10 @@ impl<'a> Course<'a> {
                 .with_subtitle([&style.better])
                 .with_subtitle(step::details(&steps));
             chart.caption.clone_from(&caption);
+            for (side, rows) in shown {
+                let doubts = explanation::side_doubts(side, self.step.0, rows[0].step);
+                chart.doubts.extend(doubts.into_iter().map(|(_, sentence)| sentence));
+            }
             charts.push(chart);
         }
         chart::share_axes(&mut charts);
@@ -243,9 +245,9 @@ impl<'a> Course<'a> {
         let mut caption = Vec::new();
         let ours = self.rows_by_side.iter().find(|(side, _)| !side.drive.is_imported());
         if let Some((side, rows)) = ours {
-            caption.extend(
-                Roles::new(&side.run.header.outline).preparation_sentence(rows[0].id.step, false),
-            );
+            let steps = preparation::steps_before(side, rows[0]);
+            caption.extend(steps.map(|steps| format!("Before this test: {steps}.")));
+            caption.extend(preparation::company_sentences(side, rows[0]));
             if rows[0].step.position.repeat.is_some() {
                 caption.push("This is the last of the repeats.".to_owned());
             }

@@ -1,5 +1,5 @@
-//! The few figures that open a report in large type: one for each test, from the drive that did best
-//! in it.
+//! The few figures that open a report in large type: one for each test, from the highlighted drive
+//! or else from the drive that did best in it.
 
 use std::collections::HashMap;
 
@@ -37,9 +37,10 @@ pub(super) fn all(lineup: &Lineup) -> Vec<KeyFigure> {
 
     // If there are too many, every step gets one before any step gets a second.
     let mut ranked = Vec::new();
-    let mut seen = HashMap::<&str, usize>::new();
+    let mut seen = HashMap::<_, usize>::new();
     for (index, tests) in groups.iter().enumerate().rev() {
-        let later_of_same_step = seen.entry(&tests[0].step.name).or_default();
+        let later_of_same_step =
+            seen.entry((&tests[0].step.name, tests[0].measure.unit())).or_default();
         ranked.push((*later_of_same_step, index));
         *later_of_same_step += 1;
     }
@@ -60,6 +61,13 @@ fn best_of(lineup: &Lineup, tests: &[Test]) -> Option<KeyFigure> {
             }));
         }
     }
+    // A drive that failed is never called the best.
+    candidates.retain(|it| lineup.has_one_side() || !lineup.sides[it.side].has_failed());
+    let is_highlighted = |it: &Candidate| Pen::of(Some(lineup.sides[it.side].drive)).is_highlighted;
+    if candidates.iter().any(is_highlighted) {
+        candidates.retain(is_highlighted);
+    }
+
     let measure = tests[0].measure;
     let sign = if measure.metric.is_lower_better() { 1.0 } else { -1.0 };
     let by_merit = |a: &&Candidate, b: &&Candidate| (a.value * sign).total_cmp(&(b.value * sign));
@@ -70,13 +78,23 @@ fn best_of(lineup: &Lineup, tests: &[Test]) -> Option<KeyFigure> {
     if tests.len() > 1 {
         details.push(format!("At the best of {} settings", tests.len()));
     }
+    if lineup.sides[side].cliff_metric(&test.step).is_some() {
+        details.push("The mean of the whole test".to_owned());
+    }
     let drive = lineup.sides[side].drive;
     let mut leader = None;
     if !lineup.has_one_side() {
-        let rivals = test.estimates.iter().flatten();
-        let shown = display::significant(value);
-        let equals = rivals.filter(|rival| display::significant(rival.mean) == shown).count();
-        let mut name = format!("Best: {}", display::drive_label(Some(drive)));
+        let is_level = |other: f64| display::significant(other) == display::significant(value);
+        let sound = test.estimates.iter().zip(lineup.sides).filter(|(_, side)| !side.has_failed());
+        let figures: Vec<f64> = sound.filter_map(|(estimate, _)| Some((*estimate)?.mean)).collect();
+        let equals = figures.iter().filter(|it| is_level(**it)).count();
+        let ahead = figures.iter().filter(|it| !is_level(**it) && **it * sign < value * sign);
+
+        let label = display::drive_label(Some(drive));
+        let mut name = match ahead.count() {
+            0 => format!("Best: {label}"),
+            ahead => format!("{label}, in place {} of {}", ahead + 1, figures.len()),
+        };
         if equals > 1 {
             name += &format!(", level with {} more", equals - 1);
         }
@@ -84,12 +102,15 @@ fn best_of(lineup: &Lineup, tests: &[Test]) -> Option<KeyFigure> {
     } else if drive.is_simulated() {
         details.push("Simulated".to_owned());
     }
+    let side_doubts = test.side_doubts(side, &lineup.sides[side]);
+    let mut note_codes = Vec::from_iter(side_doubts.iter().map(|(kind, _)| kind.to_string()));
+    note_codes.extend(test.series[side]?.doubts().codes().map(str::to_owned));
     Some(KeyFigure {
         label: name,
         value: display::chart_figure(measure.metric, test.estimates[side]),
         unit: measure.unit(),
         details,
         leader,
-        note_codes: test.series[side]?.doubts().codes().map(str::to_owned).collect(),
+        note_codes,
     })
 }

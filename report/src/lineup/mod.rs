@@ -6,9 +6,12 @@
 
 mod bar_charts;
 mod courses;
+mod explanation;
 mod key_figures;
 mod looks;
 mod overall;
+mod preparation;
+mod recovery;
 mod roles;
 mod side;
 mod sweeps;
@@ -19,6 +22,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use ssdrig_model::metric::{Direction, Metric};
 use ssdrig_model::plan::Coordinate;
+use ssdrig_model::units::Share;
 
 pub use self::looks::{DriveSelector, Wishes, assign_looks};
 pub use self::roles::{Role, Roles};
@@ -80,6 +84,7 @@ impl<'a> Lineup<'a> {
     /// Returns the charts, with the one that sums up first.
     pub fn charts(&self) -> Vec<Chart> {
         let mut charts = overall::charts(self);
+        charts.extend(recovery::charts(self));
         charts.extend(bar_charts::all(self));
         charts.extend(sweeps::figure_charts(self));
         charts.extend(sweeps::latency_charts(self));
@@ -104,6 +109,18 @@ impl<'a> Lineup<'a> {
     }
 }
 
+/// Returns a swept value as a number, if it is a count or a share of the span or of the I/Os.
+fn magnitude(value: &Coordinate) -> Option<u32> {
+    const STEPS_OF_A_SHARE: u64 = 1_000_000;
+
+    match value.key.as_str() {
+        "span" | "reads" if value.text.ends_with('%') => {
+            Some(Share::parse(&value.text).ok()?.of(STEPS_OF_A_SHARE) as u32)
+        }
+        _ => value.number,
+    }
+}
+
 /// Finds the numeric matrix key that has the most values among one step's `tests`, and returns
 /// those values in ascending order. Returns `None` if no key has enough values for a line.
 fn longest_numeric_sweep(tests: &[Test]) -> Option<Vec<Coordinate>> {
@@ -112,7 +129,7 @@ fn longest_numeric_sweep(tests: &[Test]) -> Option<Vec<Coordinate>> {
         let values: Option<Vec<Coordinate>> =
             tests.iter().map(|test| test.step.point.get(key).cloned()).collect();
         let Some(mut values) = values else { continue };
-        values.sort_by_key(|value| value.number);
+        values.sort_by_key(magnitude);
         values.dedup();
 
         // Two plans may each give one step a few values, which do not add up to a line.
@@ -122,7 +139,7 @@ fn longest_numeric_sweep(tests: &[Test]) -> Option<Vec<Coordinate>> {
             *line_lengths.entry(line).or_default() += 1;
         }
         let has_a_line = line_lengths.values().any(|length| *length >= MIN_SWEEP_VALUES);
-        if has_a_line && values.iter().all(|value| value.number.is_some()) {
+        if has_a_line && values.iter().all(|value| magnitude(value).is_some()) {
             sweeps.push(values);
         }
     }

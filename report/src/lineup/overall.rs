@@ -6,8 +6,10 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexSet;
 use ssdrig_model::doubt::Doubts;
 use ssdrig_model::metric::MetricKind;
+use ssdrig_model::plan::BAYS_KEY;
 use ssdrig_model::results::Row;
 
 use super::Lineup;
@@ -17,20 +19,26 @@ use crate::chart::{self, Axis, Bar, BarPlot, Chart, Pen, Plot, Topic};
 use crate::display;
 use crate::step::StepKey;
 
-const TITLE: &str = "Overall performance";
-
 /// Returns the chart, in as many parts as its drives need. There is none unless two drives have two
 /// tests in common.
 pub(super) fn charts(lineup: &Lineup) -> Vec<Chart> {
     let tests = speed_tests(lineup);
     let (included, reference) = choose_sides(lineup, &tests);
-    let has_all = |test: &&Test| included.iter().all(|side| speed(test, *side).is_some());
+    let has_all = |test: &&Test| {
+        included.iter().all(|side| speed(test, *side).is_some() && has_same_load(test, *side))
+    };
     let common: Vec<&Test> = tests.iter().copied().filter(has_all).collect();
     if included.len() < 2 || common.len() < 2 {
         return Vec::new();
     }
 
     let rows_of = |side: usize| common.iter().flat_map(move |test| test.rows([side]));
+    let doubts_of = |side: usize| {
+        let doubts = common.iter().flat_map(|test| test.side_doubts(side, &lineup.sides[side]));
+        let kinds: IndexSet<&str> = doubts.map(|(kind, _)| kind).collect();
+        let name = display::drive_name(Some(lineup.sides[side].drive));
+        Vec::from_iter(kinds.iter().map(|kind| format!("{name} had {kind} in at least one test.")))
+    };
     let mut bars = Vec::new();
     for &side in &included {
         let drive = lineup.sides[side].drive;
@@ -43,7 +51,7 @@ pub(super) fn charts(lineup: &Lineup) -> Vec<Chart> {
             margin: 0.0,
             figure: format!("{}%", display::significant(percent)),
             aside: String::new(),
-            has_doubts: !Doubts::from_rows(rows_of(side)).is_empty(),
+            has_doubts: !Doubts::from_rows(rows_of(side)).is_empty() || !doubts_of(side).is_empty(),
         };
         bars.push((side, bar));
     }
@@ -58,16 +66,34 @@ pub(super) fn charts(lineup: &Lineup) -> Vec<Chart> {
         if !sides.contains(&reference) {
             sides.push(reference);
         }
-        let rows: Vec<&Row> = sides.into_iter().flat_map(rows_of).collect();
+        let rows: Vec<&Row> = sides.iter().copied().flat_map(rows_of).collect();
         let plot = Plot::Bars(BarPlot { axis: axis.clone(), bars });
-        let mut chart = Chart::from_rows(TITLE.to_owned(), &rows, plot)
+        let mut chart = Chart::from_rows(title(lineup, &common), &rows, plot)
             .with_subtitle([format!("Relative to {reference_name}: higher is better")]);
         chart.caption = caption(lineup, &included, &common, tests.len());
+        chart.doubts.splice(..0, sides.into_iter().flat_map(doubts_of));
         chart.topic = Topic::Overall;
         charts.push(chart);
     }
     chart::number_parts(&mut charts);
     charts
+}
+
+/// Names the figure or the direction, if the user has chosen one.
+fn title(lineup: &Lineup, tests: &[&Test]) -> String {
+    let title = "Overall performance";
+    match lineup.scope.direction {
+        _ if !lineup.scope.metrics.is_empty() => format!("{title}, by {}", tests[0].measure.name()),
+        Some(direction) => format!("{title} of {}s", direction.name()),
+        None => title.to_owned(),
+    }
+}
+
+/// Whether a side sent the I/Os that the test's title gives. Another plan may use the step's name
+/// for a different load.
+fn has_same_load(test: &Test, side: usize) -> bool {
+    let Some(own) = test.series[side].map(|series| series.last().step) else { return false };
+    own.workload == test.step.workload && own.kind_name == test.step.kind_name
 }
 
 /// Returns each step's first figure of speed, if at least two sides have it.
@@ -78,7 +104,9 @@ fn speed_tests<'a>(lineup: &'a Lineup) -> Vec<&'a Test<'a>> {
         let metric = test.measure.metric;
         let is_speed = !metric.needs_power()
             && !matches!(metric.kind, MetricKind::WriteAmplification | MetricKind::Score);
+        // A step that sweeps the number of drives is about their total.
         if is_speed
+            && !test.step.point.has(BAYS_KEY)
             && test.estimates.iter().flatten().count() >= 2
             && seen.insert(StepKey(&test.step))
         {
@@ -96,6 +124,7 @@ fn choose_sides(lineup: &Lineup, tests: &[&Test]) -> (Vec<usize>, usize) {
     let mut included: Vec<usize> = (0..sides.len()).collect();
     included
         .retain(|side| 2 * tests.iter().filter_map(|it| speed(it, *side)).count() > tests.len());
+    included.retain(|side| !sides[*side].has_failed());
 
     let is_highlighted = |side: &&usize| Pen::of(Some(sides[**side].drive)).is_highlighted;
     let reference = included.iter().find(is_highlighted).or(included.first()).copied().unwrap_or(0);
@@ -122,31 +151,34 @@ fn caption(
 ) -> Vec<String> {
     const MAX_NAMED: usize = 6;
 
-    let mut workloads: Vec<String> = Vec::new();
+    let mut workloads = IndexSet::new();
     for test in common {
-        let workload = crate::step::kind_in_words(&test.step).to_owned();
-        if !workloads.contains(&workload) {
-            workloads.push(workload);
-        }
+        let kind = crate::step::kind_in_words(&test.step);
+        workloads.insert(format!("{kind} ({})", test.measure.name()));
     }
     let mut caption = vec![format!(
         "The geometric mean of {} tests, which count equally: {}.",
         common.len(),
-        workloads.join(", ")
+        Vec::from_iter(workloads).join(", ")
     )];
-    let explanation = "Not every drive has a figure for them.";
+    let explanation = "Not every drive has a figure for them, under the same load.";
     caption.extend(chart::left_out_sentence(common.len(), test_count, "tests", explanation));
 
     let left_out = (0..lineup.sides.len()).filter(|side| !included.contains(side));
-    let names: Vec<String> = left_out
-        .take(MAX_NAMED)
-        .map(|side| display::drive_name(Some(lineup.sides[side].drive)))
-        .collect();
-    let explanation = format!(
-        "A drive needs figures for most of the tests, and a simulated drive is not set against a \
-         real one. That rules out {}.",
-        names.join(", ")
-    );
+    let mut reasons = Vec::new();
+    for side in left_out.take(MAX_NAMED).map(|side| &lineup.sides[side]) {
+        let reason = if side.has_failed() {
+            "failed"
+        } else if side.is_comparable_with(&lineup.sides[included[0]]) {
+            "has figures for too few of the tests"
+        } else if side.drive.is_simulated() {
+            "is simulated"
+        } else {
+            "is not simulated"
+        };
+        reasons.push(format!("{} {reason}.", display::drive_name(Some(side.drive))));
+    }
+    let explanation = reasons.join(" ");
     caption.extend(chart::left_out_sentence(
         included.len(),
         lineup.sides.len(),

@@ -2,16 +2,11 @@
 
 use std::collections::HashSet;
 
-use ssdrig_model::plan::{Outline, ReportKind, StepKind, StepOutline};
+use ssdrig_model::plan::{Outline, ReportKind, StepKind};
 use ssdrig_model::units::Share;
-
-use crate::step;
 
 /// An ordinary write prepares the drive if its author gave it a name that has one of these in it.
 const PREPARING_NAMES: [&str; 4] = ["precondition", "prefill", "warmup", "warm-up"];
-
-/// A chart lists at most this many of the steps that prepared for its test.
-const MAX_LISTED_PREPARATIONS: usize = 5;
 
 /// What a step is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,43 +64,4 @@ impl<'a> Roles<'a> {
         let precedes_a_test = self.last_reported.is_some_and(|last| (index as usize) < last);
         if changes_drive && precedes_a_test && !is_tracked { Role::Wear } else { Role::Test }
     }
-
-    /// Returns a sentence that says how the drive was prepared for the step at `index`. It
-    /// `names_step` on a chart that has other steps too.
-    pub(super) fn preparation_sentence(&self, index: u32, names_step: bool) -> Option<String> {
-        let mut phrases = Vec::new();
-        for earlier in self.outline.chain_start(index)..index {
-            if self.of(earlier) != Role::Test {
-                phrases.extend(preparation_phrase(&self.outline.steps[earlier as usize]));
-            }
-        }
-        phrases.dedup();
-        if phrases.len() > MAX_LISTED_PREPARATIONS {
-            let skipped = 1..phrases.len() - (MAX_LISTED_PREPARATIONS - 2);
-            let summary = format!("{} other steps", skipped.len());
-            phrases.splice(skipped, [summary]);
-        }
-        if phrases.is_empty() {
-            return None;
-        }
-        let name = &self.outline.steps[index as usize].name;
-        let test = if names_step { format!("“{name}”") } else { "this test".to_owned() };
-        Some(format!("Before {test}: {}.", phrases.join(" → ")))
-    }
-}
-
-fn preparation_phrase(step: &StepOutline) -> Option<String> {
-    let phrase = match step.kind()? {
-        StepKind::Purge => "erase".to_owned(),
-        StepKind::Fill => "fill".to_owned(),
-        StepKind::Trim => "TRIM".to_owned(),
-        StepKind::Precondition => "preconditioning with random writes".to_owned(),
-        kind if kind == StepKind::Idle || kind.is_workload() => {
-            let length = step::details(&[step]).into_iter().find(|it| it.starts_with("for "));
-            let length = length.map(|length| format!(" {length}")).unwrap_or_default();
-            step::workload_title(&[step]) + &length
-        }
-        _ => return None,
-    };
-    Some(phrase)
 }

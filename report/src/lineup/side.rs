@@ -3,7 +3,9 @@
 use indexmap::IndexMap;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::estimate::Estimate;
+use ssdrig_model::gate_result::GateResult;
 use ssdrig_model::metric::Metric;
+use ssdrig_model::plan::{ReportKind, StepOutline};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::run::Run;
 
@@ -19,6 +21,7 @@ pub(crate) struct Side<'a> {
     /// The drive's results for every step, in the order of the plan. A [`Series`] holds one step's
     /// rows from all its rounds and repeats.
     pub results_by_step: IndexMap<StepKey<'a>, Series<'a>>,
+    pub gates: Vec<&'a GateResult>,
 }
 
 impl<'a> Side<'a> {
@@ -33,9 +36,20 @@ impl<'a> Side<'a> {
                 let start = results.rows.partition_point(|other| other.id.bay < row.id.bay);
                 let end = results.rows.partition_point(|other| other.id.bay <= row.id.bay);
                 let rows = &results.rows[start..end];
-                Self { run: results.run, drive, rows, results_by_step: IndexMap::new() }
+                Self {
+                    run: results.run,
+                    drive,
+                    rows,
+                    results_by_step: IndexMap::new(),
+                    gates: Vec::new(),
+                }
             });
             side.results_by_step.insert(StepKey(row.step), series);
+        }
+        for gate in &results.run.gate_results {
+            if let Some(side) = sides_by_bay.get_mut(&gate.bay) {
+                side.gates.push(gate);
+            }
         }
         sides_by_bay.into_values().collect()
     }
@@ -54,6 +68,21 @@ impl<'a> Side<'a> {
             return metric.tally_from(measurement).timed_ios() > 0;
         }
         metric.value_from(measurement).is_some()
+    }
+
+    /// Returns the metric of the plan's `cliff` report about `step`, if it has one.
+    pub fn cliff_metric(&self, step: &StepOutline) -> Option<Metric> {
+        let mut reports = self.run.header.outline.reports.iter();
+        Some(
+            reports
+                .find(|it| it.kind == ReportKind::Cliff && it.steps.contains(&step.name))?
+                .metric,
+        )
+    }
+
+    /// Whether the drive itself failed, as by an I/O error or by returning wrong data.
+    pub fn has_failed(&self) -> bool {
+        self.run.drive_failure(self.rows[0].id.bay).is_some()
     }
 
     /// Whether this side and `other` are both real or both simulated.

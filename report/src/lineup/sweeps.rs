@@ -7,11 +7,11 @@
 use indexmap::IndexMap;
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::metric::{Metric, MetricKind};
-use ssdrig_model::plan::{BAYS_KEY, Point, ReportKind};
+use ssdrig_model::plan::{BAYS_KEY, Coordinate, Point, ReportKind};
 use ssdrig_model::results::Row;
 
-use super::tests_of::{self, Measure, Test};
-use super::{Lineup, MIN_SWEEP_VALUES, Side};
+use super::tests_of::{Measure, Test};
+use super::{Lineup, MIN_SWEEP_VALUES, Side, explanation, magnitude};
 use crate::chart::{self, Axis, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Plot};
 use crate::display;
 use crate::step::{self, PointKey};
@@ -38,28 +38,41 @@ pub(super) fn figure_charts(lineup: &Lineup) -> Vec<Chart> {
             continue;
         }
         let measure = sweep.tests[0].measure;
-        let x_label = step::key_in_words(key);
-        let x_axis = Axis::categorical(&x_label, sweep.values.iter().map(step::value_in_words));
+        let x_label =
+            if key == "reads" { "share of reads".into() } else { step::key_in_words(key) };
+        let places = sweep.values.iter().map(|value| (place(value), step::value_in_words(value)));
+        let x_axis = Axis::of_places(&x_label, places);
 
         let mut parts = Vec::new();
         for lines in group_lines(lineup, &Vec::from_iter(&sweep.tests), key) {
             let curves = lines.iter().map(|line| {
                 // A value at which the side did not run is passed over, and does not break its line.
-                let points = (0..).zip(&sweep.values).filter_map(|(index, value)| {
+                let points = sweep.values.iter().filter_map(|value| {
                     let test = line.tests.iter().find(|test| test.step.point.0.contains(value))?;
-                    test.series[line.side].map(|_| (f64::from(index), test.estimates[line.side]))
+                    test.series[line.side].map(|_| (place(value), test.estimates[line.side]))
                 });
                 line.curve(lineup, points)
             });
             let mut plot = LinePlot::new(x_axis.clone(), &measure.unit(), curves.collect());
             plot.fit_y_axis_to_range();
-            let suffix = format!(", by {x_label}");
+            let suffix = format!("{}, by {x_label}", sweep.tests[0].title_suffix());
             parts.extend(line_chart(lineup, &lines, plot, &suffix, measure.unit_and_direction()));
         }
         chart::share_axes(&mut parts);
+        number_equal_titles(&mut parts);
         charts.extend(parts);
     }
     chart::limit_charts(charts, MAX_CHARTS)
+}
+
+/// Returns where a swept value lies on its axis. Depths and sizes go by doublings, so each doubling
+/// gets the same width.
+fn place(value: &Coordinate) -> f64 {
+    let magnitude = f64::from(magnitude(value).unwrap_or(0));
+    match value.key.as_str() {
+        "span" | "reads" | BAYS_KEY => magnitude,
+        _ => magnitude.max(0.5).log2(),
+    }
 }
 
 /// Returns the charts of latency against IOPS.
@@ -95,8 +108,10 @@ fn latency_curves_of(lineup: &Lineup, tests: &[&Test]) -> Option<(String, Vec<Me
     for report in outlines.flat_map(|outline| &outline.reports) {
         if report.kind == ReportKind::LatencyCurve && report.steps.contains(&step.name) {
             is_reported = true;
-            if lineup.scope.metrics.is_empty() && !metrics.contains(&report.metric) {
-                metrics.push(report.metric);
+            let direction = lineup.scope.direction.or(report.metric.direction);
+            let metric = Metric { direction, ..report.metric };
+            if lineup.scope.metrics.is_empty() && !metrics.contains(&metric) {
+                metrics.push(metric);
             }
         }
     }
@@ -137,9 +152,17 @@ fn latency_chart_parts(
         let mut curves = Vec::new();
         for line in &mut lines {
             line.tests.sort_by_key(|test| test.step.point.get(load_key).and_then(|it| it.number));
-            let run_tests = line.tests.iter().filter(|test| test.series[line.side].is_some());
-            let points = run_tests.map(|test| point_of(test, line.side).unwrap_or((0.0, None)));
-            curves.push(line.curve(lineup, points));
+            let mut points = Vec::new();
+            let mut point_names = Vec::new();
+            for test in line.tests.iter().filter(|test| test.series[line.side].is_some()) {
+                let (iops, latency) = point_of(test, line.side).unwrap_or((0.0, None));
+                points.push((iops, latency));
+                if let (Some(latency), Some(load)) = (latency, test.step.point.get(load_key)) {
+                    let name = step::with_settings(String::new(), &Point(vec![load.clone()]));
+                    point_names.push(([iops, latency.mean], name));
+                }
+            }
+            curves.push(Curve { point_names, ..line.curve(lineup, points.into_iter()) });
         }
         let mut plot = LinePlot::new(x_axis.clone(), &display::unit(metric), curves);
         plot.use_logarithmic_y_axis();
@@ -148,12 +171,19 @@ fn latency_chart_parts(
         let better = "Lower and further right is better".to_owned();
         let Some(mut chart) = line_chart(lineup, &lines, plot, &suffix, better) else { continue };
         let measure = Measure { metric, is_of_flushes: false };
-        tests_of::explain_measure(&mut chart, measure, &rows_of(&lines));
+        explanation::explain_measure(&mut chart, measure, &rows_of(&lines));
         chart.prepend_caption(load_sentence(&lines[0], load_key));
         parts.push(chart);
     }
     chart::share_axes(&mut parts);
+    number_equal_titles(&mut parts);
     parts
+}
+
+fn number_equal_titles(charts: &mut [Chart]) {
+    for parts in charts.chunk_by_mut(|a, b| a.title == b.title) {
+        chart::number_parts(parts);
+    }
 }
 
 fn load_sentence(line: &Line, load_key: &str) -> String {
@@ -198,14 +228,7 @@ impl Line<'_> {
         lineup: &Lineup,
         points: impl Iterator<Item = (f64, Option<Estimate>)>,
     ) -> Curve {
-        let points: Vec<_> = points.collect();
-        let means = points.iter().map(|(x, estimate)| (*x, estimate.map(|estimate| estimate.mean)));
-        let mut curve = Curve::with_gaps(&self.settings, CurveStyle::LineWithDots, means);
-        let estimates = points.iter().filter_map(|(_, estimate)| *estimate);
-        for (point, estimate) in curve.points.iter_mut().zip(estimates) {
-            point.margin = estimate.margin().unwrap_or(0.0);
-        }
-
+        let curve = Curve::of_estimates(&self.settings, CurveStyle::LineWithDots, points);
         let Side { drive, .. } = lineup.sides[self.side];
         if lineup.has_one_side() && !self.settings.is_empty() {
             return curve;
@@ -234,7 +257,7 @@ fn line_chart(
         return None;
     }
     let tests: Vec<&Test> = lines.iter().flat_map(|line| &line.tests).copied().collect();
-    let (title, details) = tests_of::heading(&tests);
+    let (title, details) = explanation::heading(&tests);
     let mut chart = Chart::from_rows(title + title_suffix, &rows_of(lines), Plot::Lines(plot))
         .with_subtitle([better])
         .with_subtitle(details);
@@ -247,6 +270,8 @@ fn line_chart(
             chart::left_out_sentence(lines.len(), lineup.sides.len(), "drives", explanation);
         chart.caption.extend(left_out);
     }
-    tests_of::explain(&mut chart, &tests, lineup.sides);
+    let mut shown: Vec<usize> = lines.iter().map(|line| line.side).collect();
+    shown.dedup();
+    explanation::explain(&mut chart, &tests, lineup.sides, &shown);
     Some(chart)
 }

@@ -2,18 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::metric::{Direction, Metric, MetricKind};
 use ssdrig_model::plan::{Access, Coordinate, ReportKind, StepKind, StepOutline, Workload};
 use ssdrig_model::results::{Row, Series};
 
 use super::roles::{Role, Roles};
-use super::{MIN_SWEEP_VALUES, Scope, Side};
-use crate::chart::Chart;
-use crate::display;
-use crate::run::imported::latency_remark;
-use crate::step::{self, PointKey, StepKey};
+use super::{MIN_SWEEP_VALUES, Scope, Side, explanation};
+use crate::step::{PointKey, StepKey};
+use crate::{display, step_summary};
 
 /// Random I/O is quoted in IOPS if its blocks are smaller than this, and otherwise in MB/s.
 const LARGE_BLOCK_BYTES: u32 = 64 << 10;
@@ -29,6 +27,8 @@ pub(super) struct Test<'a> {
     pub series: Vec<Option<&'a Series<'a>>>,
     /// Each side's figure, or `None` if it has none that can be trusted.
     pub estimates: Vec<Option<Estimate>>,
+    /// Whether the step is also shown by another figure, so that titles must name theirs.
+    has_other_measures: bool,
     /// Whether this is an imported job that is shown as a point of one of our sweeps.
     is_adopted: bool,
 }
@@ -56,6 +56,11 @@ impl Measure {
         if self.is_of_flushes { unit.replacen("latency", "latency of flushes", 1) } else { unit }
     }
 
+    /// Returns the [unit](Self::unit) without the "µs" of a latency.
+    pub fn name(self) -> String {
+        self.unit().trim_end_matches(display::LATENCY_UNIT_SUFFIX).to_owned()
+    }
+
     /// Returns a phrase such as "IOPS: higher is better".
     pub fn unit_and_direction(self) -> String {
         let better = if self.metric.is_lower_better() { "lower" } else { "higher" };
@@ -68,6 +73,17 @@ impl<'a> Test<'a> {
     fn is_imported(&self) -> bool {
         let mut drives = self.series.iter().flatten().filter_map(|series| series.last().drive);
         drives.all(|drive| drive.is_imported())
+    }
+
+    /// Returns what ends the title of the test's chart, if the title must name the figure.
+    pub fn title_suffix(&self) -> String {
+        if self.has_other_measures { format!(": {}", self.measure.name()) } else { String::new() }
+    }
+
+    /// Returns the [`explanation::side_doubts`] of `side`, which is at `index` among the sides.
+    pub fn side_doubts(&self, index: usize, side: &Side) -> Vec<(&'static str, String)> {
+        let Some(series) = self.series[index] else { return Vec::new() };
+        explanation::side_doubts(side, &self.step, series.last().step)
     }
 
     /// Returns the rows that the figures of these sides come from, one side after another.
@@ -93,11 +109,15 @@ pub(super) fn find<'a>(sides: &'a [Side<'a>], scope: &Scope) -> Vec<Test<'a>> {
             continue;
         }
         let series: Vec<_> = sides.iter().map(|side| side.results_by_step.get(&key)).collect();
-        let usual = if sizes_by_name[&*key.0.name].len() >= MIN_SWEEP_VALUES {
+        let usual = if step_summary::has_fixed_rate(key.0) {
+            // Every drive that keeps up has the same rate, and only its latency sets it apart.
+            Metric { direction: scope.direction, ..Metric::MEAN_LATENCY }
+        } else if sizes_by_name[&*key.0.name].len() >= MIN_SWEEP_VALUES {
             usual_metric(&StepOutline { workload: None, ..key.0.clone() }, scope.direction)
         } else {
             usual_metric(key.0, scope.direction)
         };
+        let first_of_step = tests.len();
         for (metric, report_title) in metrics_of(key.0, usual, sides, &series, scope) {
             for is_of_flushes in [false, true] {
                 let measure = Measure { metric, is_of_flushes };
@@ -110,9 +130,15 @@ pub(super) fn find<'a>(sides: &'a [Side<'a>], scope: &Scope) -> Vec<Test<'a>> {
                         report_title,
                         series,
                         estimates,
+                        has_other_measures: false,
                         is_adopted: false,
                     });
                 }
+            }
+        }
+        if let of_step @ [_, _, ..] = &mut tests[first_of_step..] {
+            for test in of_step {
+                test.has_other_measures = true;
             }
         }
     }
@@ -259,75 +285,4 @@ fn join_imported_sweeps(tests: &mut [Test]) {
             step.point = step.point.without("do");
         }
     }
-}
-
-/// Adds to a `chart` of `tests` whatever a reader needs to know about how they were measured.
-pub(super) fn explain(chart: &mut Chart, tests: &[&Test], sides: &[Side]) {
-    let first = tests[0];
-    let rows: Vec<&Row> = tests.iter().flat_map(|test| test.rows(0..sides.len())).collect();
-    let mut sentences = Vec::new();
-
-    sentences.extend(preparation_sentences(tests, sides));
-    if first.step.position.round.is_some() {
-        sentences.push("The figures are those of the last rounds.".to_owned());
-    }
-    let mut estimates = tests.iter().flat_map(|test| &test.estimates).flatten();
-    if estimates.any(|estimate| estimate.margin().is_some()) {
-        sentences.push("A whisker is the 95% confidence interval of the repeats.".to_owned());
-    }
-    chart.caption.splice(..0, sentences);
-    explain_measure(chart, first.measure, &rows);
-
-    // The title describes the first side's step, so a side that ran another is pointed out.
-    for (side, series) in sides.iter().zip(&first.series) {
-        let Some(own_step) = series.map(|series| series.last().step) else { continue };
-        let is_ours = own_step.fingerprint.is_some() && !side.drive.is_imported();
-        if is_ours && first.step.fingerprint.is_some() && !own_step.has_same_settings(&first.step) {
-            let name = display::drive_name(Some(side.drive));
-            chart.warnings.push(format!("{name} ran this step differently: {}.", own_step.summary));
-        }
-    }
-}
-
-/// Says how the drives were prepared for `tests`, unless that would take too long.
-fn preparation_sentences(tests: &[&Test], sides: &[Side]) -> Vec<String> {
-    const MAX_SENTENCES: usize = 3;
-
-    let mut ours = sides.iter().enumerate().filter(|(_, side)| !side.drive.is_imported());
-    let Some((index, side)) = ours.find(|(index, _)| tests[0].series[*index].is_some()) else {
-        return Vec::new();
-    };
-    let roles = Roles::new(&side.run.header.outline);
-    let mut by_preparation = IndexMap::new();
-    for series in tests.iter().filter_map(|test| test.series[index]) {
-        let step = series.0[0].id.step;
-        by_preparation.entry(roles.preparation_sentence(step, false)).or_insert(step);
-    }
-    match by_preparation.len() {
-        1 => by_preparation.into_keys().flatten().collect(),
-        2..=MAX_SENTENCES => by_preparation
-            .values()
-            .filter_map(|step| roles.preparation_sentence(*step, true))
-            .collect(),
-        _ => vec!["Not all of these tests had the same preparation.".to_owned()],
-    }
-}
-
-/// Adds to a `chart` of `rows` the limits of the latency that it shows, if it shows one.
-pub(super) fn explain_measure(chart: &mut Chart, measure: Measure, rows: &[&Row]) {
-    let mut sentences = Vec::new();
-    if measure.metric.is_latency() {
-        sentences.extend(latency_remark(rows.iter().copied()));
-    }
-    if display::is_tail_latency(measure.metric) && chart.simulated_label.is_some() {
-        sentences.push(display::SIMULATED_TAIL_WARNING.to_owned());
-    }
-    sentences.retain(|sentence| !chart.caption.contains(sentence));
-    chart.caption.extend(sentences);
-}
-
-/// Returns the title and the subtitle of a chart of `tests`, from what their steps have in common.
-pub(super) fn heading(tests: &[&Test]) -> (String, Vec<String>) {
-    let steps: Vec<&StepOutline> = tests.iter().map(|test| &test.step).collect();
-    (step::title(&steps), step::details(&steps))
 }

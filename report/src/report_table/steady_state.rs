@@ -293,10 +293,11 @@ impl<'a> TrackedFigure<'a> {
             return None;
         }
         let title = format!(
-            "{}: {}{}",
+            "{}: {}{}, on {}",
             super::title(report),
             step::title(&[self.step]),
             step::describe_round_and_repeat(&rounds_row.step.position),
+            display::drive_name(rounds_row.drive),
         );
         let chart = Chart::from_rows(title, &self.all_rows, Plot::Lines(plot));
         let reading = "The drive is steady once five rounds in a row stay level";

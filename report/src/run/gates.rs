@@ -97,7 +97,7 @@ pub(super) fn to_json(run: &Run) -> Value {
 }
 
 /// Formats the figure that a gate checked, or returns `None` if the step gave no figure.
-pub(super) fn checked_figure(gate: &GateResult) -> Option<String> {
+pub(crate) fn checked_figure(gate: &GateResult) -> Option<String> {
     let figure = display::metric_value(gate.metric, gate.value?.0);
     let flush_figure = gate.flush_value.map(|flush| display::metric_value(gate.metric, flush.0));
     Some(display::with_flush(figure, flush_figure))

@@ -21,6 +21,7 @@ use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 
 pub use self::charts::course_charts;
+pub(crate) use self::gates::checked_figure;
 pub use self::gates::limit_phrase;
 pub use self::samples::SampleStream;
 use crate::chart::Chart;

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::{Text, chart_figure, prose, tone_class};
 use crate::chart::{Chart, Topic};
-use crate::display::printable_lines;
+use crate::display::{printable_lines, unit_after_figure};
 use crate::document::{Document, FailedGate, Finding, Footnote, KeyFigure, Section, Warning};
 use crate::format::Reportable;
 use crate::status::Tone;
@@ -38,7 +38,8 @@ pub fn article(report: &dyn Reportable) -> Markup {
     let document = report.document();
     let charts = report.charts();
     let key_figures = report.key_figures();
-    let is_long = charts.len() + document.sections.len() > MAX_SHORT_REPORT_ITEMS;
+    let table_count = document.sections.iter().filter(|it| !it.table.is_empty()).count();
+    let is_long = charts.len() + table_count > MAX_SHORT_REPORT_ITEMS;
     let parts = parts(&document, &charts, is_long);
     let findings = document.findings();
     // A warning that judges a drive is part of the answer, and any other qualifies the answer.
@@ -50,8 +51,8 @@ pub fn article(report: &dyn Reportable) -> Markup {
             @if let Some(status) = document.page_status() { " " (status) }
         }
         @for paragraph in &document.introduction { p.lead { (prose(paragraph)) } }
-        (with_rest_folded(&document.failed_gates, "failed gates", failed_gate))
         (with_rest_folded(&verdicts, "warnings", |it| warning(it)))
+        (with_rest_folded(&document.failed_gates, "failed gates", failed_gate))
         @if !key_figures.is_empty() {
             .key-figures { @for figure in &key_figures { (key_figure(figure)) } }
         }
@@ -173,7 +174,7 @@ fn failed_gate(gate: &FailedGate) -> Markup {
     html! {
         .failed-gate {
             .measured {
-                p.value { (gate.figure) " " small { (Text(&gate.unit)) } }
+                p.value { (gate.figure) " " small { (Text(unit_after_figure(&gate.unit))) } }
                 p { "It needs " b { (gate.limit) } }
             }
             div {
@@ -192,7 +193,7 @@ fn key_figure(figure: &KeyFigure) -> Markup {
     html! {
         div {
             p.label { (Text(&figure.label)) }
-            p.value { (figure.value) " " small { (Text(&figure.unit)) } }
+            p.value { (figure.value) " " small { (Text(unit_after_figure(&figure.unit))) } }
             @if let Some((name, pen)) = &figure.leader {
                 p {
                     svg width="10" height="10" aria-hidden="true" {

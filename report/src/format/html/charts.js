@@ -3,8 +3,9 @@
 
 /**
  * @typedef {{label: string, low: number, high: number, isLogarithmic: boolean, unitSize: number,
- *   names: string[] | null}} Axis
- * @typedef {{name: string, colour: string, points: number[]}} Curve Its points are x, y, x, y and so on.
+ *   names: Record<number, string> | null}} Axis
+ * @typedef {{name: string, colour: string, points: number[], pointNames: Record<string, string>}} Curve
+ *   Its points are x, y, x, y and so on. The key of a point's name is "x y".
  * @typedef {{x: Axis, y: Axis, curves: Curve[]}} Readout
  * @typedef {{readout: Readout, stops: number[], stop: number}} Cursor The stops are every x that a
  *   curve has, in order.
@@ -39,7 +40,9 @@ function position(axis, value) {
  * @returns {string}
  */
 function formatValue(axis, value) {
-  return axis.names?.[value] ?? (value / axis.unitSize).toLocaleString("en", { maximumSignificantDigits: 4 });
+  const shown = value / axis.unitSize;
+  const rounding = shown < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 };
+  return axis.names?.[value] ?? shown.toLocaleString("en", rounding);
 }
 
 /**
@@ -91,7 +94,9 @@ function valueNear(readout, curve, x) {
     return null;
   }
 
-  const ends = new Set([Math.min(...values), Math.max(...values)].map((y) => formatValue(readout.y, y)));
+  const withName = (/** @type {number} */ y) =>
+    [formatValue(readout.y, y), curve.pointNames[`${nearestX} ${y}`]].filter(Boolean).join(" at ");
+  const ends = new Set([Math.min(...values), Math.max(...values)].map(withName));
   const place = formatValue(readout.x, nearestX);
   return [...ends].join(" to ") + (place === formatValue(readout.x, x) ? "" : ` (at ${place})`);
 }

@@ -35,10 +35,15 @@ fn readout(plot: &LinePlot) -> Value {
     for (index, curve) in plot.curves.iter().enumerate() {
         if curve.style != CurveStyle::Reference {
             let numbers = curve.points.iter().flat_map(|point| [point.x, point.y]);
+            let names = curve.point_names.iter();
+            let names = names.map(|([x, y], name)| {
+                (format!("{} {}", shortened(*x), shortened(*y)), name.as_str())
+            });
             curves.push(json!({
                 "name": printable(&curve.name),
                 "colour": plot.pen_of(index).colour.hex(),
                 "points": Value::from_iter(numbers.map(shortened)),
+                "pointNames": Value::from_iter(names),
             }));
         }
     }
@@ -46,7 +51,8 @@ fn readout(plot: &LinePlot) -> Value {
 }
 
 fn axis(axis: &Axis) -> Value {
-    let names = axis.ticks.iter().map(|tick| printable(&tick.label));
+    let names =
+        axis.ticks.iter().map(|tick| (shortened(tick.value).to_string(), printable(&tick.label)));
     json!({
         "label": printable(&axis.label),
         "low": axis.low,
@@ -57,9 +63,14 @@ fn axis(axis: &Axis) -> Value {
     })
 }
 
-/// Rounds `number` to five digits, which is more than a readout shows and keeps the page small.
+/// Rounds `number` to five digits, or to a whole number if that is longer. A readout shows no more,
+/// and it keeps the page small.
 fn shortened(number: f64) -> Value {
-    let rounded: f64 = format!("{number:.4e}").parse().unwrap_or(number);
+    let rounded: f64 = if number < 1e4 {
+        format!("{number:.4e}").parse().unwrap_or(number)
+    } else {
+        number.round()
+    };
     if rounded.fract() == 0.0 { json!(rounded as i64) } else { json!(rounded) }
 }
 

@@ -122,13 +122,18 @@ fn draw_axes(canvas: &mut Canvas, area: &Area, y_axis: &Axis) {
 
     let bottom = area.bottom();
     canvas.rule(Colour::Faint, [area.left, bottom], [area.right(), bottom]);
+    let mut free_from = 0.0;
     for tick in x_axis.ticks.iter().step_by(tick_stride(x_axis, TICK, area.width_px)) {
         let x = area.x(tick.value);
         canvas.rule(Colour::Faint, [x, bottom], [x, bottom + 4.0]);
         // A label at either end is moved inwards, so that the edge of the image does not cut it.
         let half_px = TICK.width_px(&tick.label) / 2.0;
         let centre = x.min(canvas.right() + canvas.margin_px - 2.0 - half_px).max(half_px + 2.0);
-        canvas.text(&tick.label, TICK, Anchor::Middle, centre, bottom + 18.0);
+        // The ticks of a sweep may be unevenly spaced.
+        if centre - half_px >= free_from {
+            canvas.text(&tick.label, TICK, Anchor::Middle, centre, bottom + 18.0);
+            free_from = centre + half_px + 3.0;
+        }
     }
     let centre = area.left + area.width_px / 2.0;
     canvas.text(&x_axis.title(), AXIS_LABEL, Anchor::Middle, centre, canvas.y + 12.0);
@@ -161,17 +166,22 @@ fn draw_curves(canvas: &mut Canvas, area: &Area) -> Drawn {
             area.polyline(points)
         });
     }
-    let mut all_dashes = overlap::dashes(&lines, area.left, area.width_px);
+    let dashings = overlap::dashings(&lines, area.left, area.width_px);
 
     let mut has_coinciding_lines = false;
-    for ((&index, line), dashes) in order.iter().zip(&lines).zip(&mut all_dashes) {
+    for ((&index, line), dashing) in order.iter().zip(&lines).zip(dashings) {
         let curve = &plot.curves[index];
         let pen = plot.pen_of(index);
-        if curve.style == CurveStyle::Reference {
-            *dashes = Some(REFERENCE_DASHES.to_owned());
-        } else if dashes.is_some() {
-            has_coinciding_lines = true;
-        }
+        let (dashes, solid_parts) = match dashing {
+            _ if curve.style == CurveStyle::Reference => {
+                (Some(REFERENCE_DASHES.to_owned()), Vec::new())
+            }
+            Some(dashing) => {
+                has_coinciding_lines = true;
+                (Some(dashing.pattern), dashing.solid_parts)
+            }
+            None => (None, Vec::new()),
+        };
         let opacity = if has_highlight && !pen.is_highlighted { Some(FADED_OPACITY) } else { None };
         // A jagged line that is thick becomes a blot.
         let plain_width = if line.len() > 200 { 1.4 } else { 2.2 };
@@ -182,6 +192,9 @@ fn draw_curves(canvas: &mut Canvas, area: &Area) -> Drawn {
             g stroke=(pen.colour.hex()) fill="none" stroke-linejoin="round" opacity=[opacity] {
                 path class="curve" stroke-width=(px(width)) stroke-linecap=[ends]
                     stroke-dasharray=[dashes.as_ref()] d=(path_data(line)) {}
+                @if !solid_parts.is_empty() {
+                    path stroke-width=(px(width)) d=(path_data(&solid_parts)) {}
+                }
                 @if curve.style == CurveStyle::LineWithDots {
                     @for point in &curve.points {
                         @if point.margin > 0.0 { path d=(whisker(area, point)) {} }

@@ -278,7 +278,8 @@ fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
                        it is not drawn. The JSON has it.";
     let drawn = stretch_ends.len() - analysis.edges().len();
     let edges_left_out = left_out_sentence(drawn, stretch_ends.len(), "data points", explanation);
-    let title = format!("{}, on {}", super::title(report), display::drive_name(row.drive));
+    let subject = report.title.as_deref().unwrap_or("Search for a cliff");
+    let title = format!("{subject}, on {}", display::drive_name(row.drive));
     let chart = Chart::from_rows(title, &rounds.0, Plot::Lines(plot))
         .with_subtitle([format!("{unit}: higher is better")])
         .with_subtitle(step::details(&[row.step]));

@@ -50,7 +50,7 @@ pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<
 
     let mut charts = Vec::new();
     let mut shown_count = 0;
-    for group in group_into_charts(curves).into_iter().take(MAX_CHARTS.div_ceil(bay_count)) {
+    for group in group_into_charts(curves, MAX_CHARTS.div_ceil(bay_count)) {
         // A group with too many curves shows an evenly spaced selection of them.
         let stride = group.len().div_ceil(MAX_CURVES);
         let selection: Vec<LatencyCurve> = group.into_iter().step_by(stride).collect();
@@ -125,8 +125,8 @@ fn percentile_curve(name: String, series: &Series, latencies_of: LatenciesOf) ->
     Curve::with_gaps(name, CurveStyle::LineWithDots, points)
 }
 
-/// Splits `curves` into the groups that share a chart.
-fn group_into_charts(curves: Vec<LatencyCurve>) -> Vec<Vec<LatencyCurve>> {
+/// Splits `curves` into at most `max_charts` groups, each of which shares a chart.
+fn group_into_charts(curves: Vec<LatencyCurve>, max_charts: usize) -> Vec<Vec<LatencyCurve>> {
     let fit_in_one_chart = curves.len() <= MAX_CURVES;
     let mut by_swept_step: IndexMap<&str, Vec<LatencyCurve>> = IndexMap::new();
     let mut others = Vec::new();
@@ -140,6 +140,10 @@ fn group_into_charts(curves: Vec<LatencyCurve>) -> Vec<Vec<LatencyCurve>> {
     }
 
     let mut groups: Vec<Vec<LatencyCurve>> = by_swept_step.into_values().collect();
+    if groups.len() + usize::from(!others.is_empty()) > max_charts {
+        // Showing the last point of every step says more than showing all the points of a few.
+        others.splice(..0, groups.drain(..).filter_map(|mut group| group.pop()));
+    }
     if !others.is_empty() {
         groups.push(others);
     }
