@@ -179,7 +179,8 @@ pub(crate) fn chart_figure(metric: Metric, estimate: Option<Estimate>) -> String
     }
 }
 
-/// Returns `text` with a capital at its start, unless it starts with a symbol such as `µs` or `p99`.
+/// Returns `text` with a capital at its start, unless it starts with a symbol such as `µs` or
+/// `p99`.
 pub(crate) fn sentence_case(text: &str) -> String {
     let first_word = text.split([' ', ',', ':']).next().unwrap_or_default();
     let mut text = text.to_owned();

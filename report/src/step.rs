@@ -146,8 +146,8 @@ fn own_name(step: &StepOutline) -> Option<&str> {
     if is_in_kind || step.name == step.kind_name { None } else { Some(&step.name) }
 }
 
-/// Returns the phrases that all of `steps` have in their summaries, and that their title lacks, such
-/// as "over 8 GB" and "for 3 min".
+/// Returns the phrases that all of `steps` have in their summaries, and that their title lacks,
+/// such as "over 8 GB" and "for 3 min".
 pub fn details(steps: &[&StepOutline]) -> Vec<String> {
     let mut common = summary_phrases(steps[0]);
     for step in &steps[1..] {
@@ -178,8 +178,8 @@ pub(crate) fn value_in_words(coordinate: &Coordinate) -> String {
 
 /// Returns `workload` with its `settings` in words, as in "128 KiB sequential write, QD 1".
 pub(crate) fn with_block_size(workload: &str, settings: &Point) -> String {
-    // A mix of block sizes has no `number`, and is too long to go first, so it stays among the other
-    // settings.
+    // A mix of block sizes has no `number`, and is too long to go first, so it stays among the
+    // other settings.
     if let Some(block_size) = settings.get("block_size")
         && let Some(block_bytes) = block_size.number
     {

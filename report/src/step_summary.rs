@@ -122,8 +122,12 @@ mod tests {
     #[test]
     fn a_load_that_is_not_simple_is_put_in_words() {
         assert_eq!(
-            heading("do = 'random-read', queue_depth = 8, rate = '20MB/s', think_time = '500us'"),
-            "4 KiB random read, QD 8 | for 2 s | at 20 MB/s | pausing 500 µs after every I/O"
+            heading("do = 'random-read', queue_depth = 8, rate = '20MB/s'"),
+            "4 KiB random read, QD 8 | for 2 s | at 20 MB/s"
+        );
+        assert_eq!(
+            heading("do = 'random-read', think_time = '500us'"),
+            "4 KiB random read, QD 1 | for 2 s | pausing 500 µs after every I/O"
         );
         assert_eq!(
             heading("do = 'random-read', block_size = { 4KiB = 70, 1MiB = 30 }"),

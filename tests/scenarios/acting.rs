@@ -18,7 +18,8 @@ const OPERATORS_ACTIONS: [&str; 6] =
 /// The routes that a submitter may use only on their own runs.
 const OWNERS_ACTIONS: [&str; 3] = ["cancel", "priority", "tag"];
 
-/// Returns the name of every route that acts, with `cancel` last so that the others still have a run.
+/// Returns the name of every route that acts, with `cancel` last so that the others still have a
+/// run.
 fn actions() -> Vec<&'static str> {
     let posted = routes("post").into_iter().filter(|route| !route.starts_with("/sign-"));
     let mut actions: Vec<_> = posted.map(|it| it.strip_prefix("/actions/").unwrap()).collect();

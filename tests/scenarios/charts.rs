@@ -110,14 +110,16 @@ fn every_file_is_plain_svg_that_says_what_was_tested_on_what_and_when() {
         assert!(!text.contains("queue_depth") && !text.contains("NaN"), "{name}: {text}");
     }
 
-    let after_torture = SvgChart::new(&files[2].1).text();
+    let after_torture = SvgChart::new(&files[3].1).text();
     assert_contains(
         &after_torture,
-        "Before this test: erase → fill → 4 KiB random write, QD 32 for 30 s.",
+        "Before this test: erase → 128 KiB sequential write, QD 1 for 1 GB → fill over 1 GB → \
+         4 KiB random write, QD 32 for 30 s.",
     );
     assert_contains(&after_torture, "durations were divided by 120, so this run is only a trial.");
 
     let page = output_as(&home, "report 1", "html");
+    assert_eq!(chart(&page, "Slowdown and recovery").curves().len(), 3);
     let timeline = chart(&page, "Rate over time, on textbook");
     assert_eq!(timeline.markup.matches("class=\"marker\"").count(), 3);
     let clean = number(&rows(&home.json("report 1"), "clean")[1]["write"]["mb_per_s"]);
@@ -302,7 +304,7 @@ fn a_chart_says_all_that_the_drive_had_been_through() {
 #[test]
 fn a_drive_that_failed_or_ran_another_load_is_marked_and_wins_nothing() {
     let home = home!();
-    let model = home.run("models textbook", 0).stdout;
+    let model = home.run("models textbook", 0).stdout.replace("\"textbook\"", "\"dies\"");
     home.write("dies.toml", model + "[[fault]]\nkind = 'lost'\nat_s = 5");
     home.write_plan(&[
         "name = 'a', do = 'sequential-write', duration = '1s'",

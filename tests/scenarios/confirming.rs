@@ -1,5 +1,5 @@
-//! The dashboard asks before it queues anything that may erase a drive, and what is confirmed runs on
-//! the drives that were listed, or not at all.
+//! The dashboard asks before it queues anything that may erase a drive, and what is confirmed runs
+//! on the drives that were listed, or not at all.
 
 use ssdrig_tests::{Process, column, eventually, list};
 
@@ -13,7 +13,8 @@ const CONFLICT: u16 = 409;
 const WRITE: &str = "[[step]]\r\ndo = 'sequential-write'\r\nbytes = '1MiB'\r\n";
 const WRITE_ALL: [(&str, &str); 3] = [("text", WRITE), ("on", "host=rig"), ("count", "all")];
 
-/// Returns a lab whose host `rig` has one enrolled file, `a`, and whose campaign `n` takes them all.
+/// Returns a lab whose host `rig` has one enrolled file, `a`, and whose campaign `n` takes them
+/// all.
 fn lab_with_a_disk() -> (TestLab, Process, Person) {
     let lab = TestLab::start();
     lab.home.enroll_file("a", "8MiB");
@@ -61,7 +62,8 @@ fn a_drive_that_joins_after_the_preview_is_not_erased() {
     let of_any_one = olga.act("submit", &WRITE_ALL[..2], 200);
     let night = olga.act("run-campaign", &[("campaign", "n")], 200);
 
-    // The new drive is free and the listed one is not, so a scheduler with the choice would take it.
+    // The new drive is free and the listed one is not, so a scheduler with the choice would take
+    // it.
     lab.home.enroll_file("b", "8MiB");
     await_states(&lab.home, &["free", "free"]);
     Person::new(&lab, "otto", "operator").act("reserve", &[("host", "rig"), ("drive", "a")], 303);

@@ -114,7 +114,7 @@ fn a_sweep_is_sorted_charted_and_labelled_in_every_format() {
         assert_contains(&home.run(&format!("report 1 --format {format}"), 0).stdout, "(imported)");
     }
     let page = home.run("report 1 --format html", 0).stdout;
-    assert_contains(&page, "4 KiB random read, 1 worker, by queue depth");
+    assert_contains(&page, "4 KiB random read, 1 worker: IOPS, by queue depth");
     assert_lacks(&page, "ssdrig run");
     assert_eq!(first_cell(&home.run("report 1 --format csv", 0).stdout, "imported"), "true");
     assert_contains(&home.run("runs", 0).stdout, "imported");

@@ -157,7 +157,7 @@ fn each_plan_gets_the_charts_that_suit_it_and_all_say_that_they_are_simulated() 
         ("bay-scaling --sim mac-pro-2009 --shorten 60", &["Scaling"]),
         ("pts-latency --sim textbook --shorten 60", &["Steady state"]),
         ("stripe --sim mac-pro-2009 --shorten 60", &["Scaling", "Rate over time, on the volumes"]),
-        ("write-cliff --sim textbook", &["Cliff"]),
+        ("write-cliff --sim textbook", &["Search for a cliff"]),
         ("power --sim textbook --shorten 10", &["Power, on"]),
     ];
 

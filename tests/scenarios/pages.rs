@@ -1,4 +1,5 @@
-//! What the dashboard's pages say about runs, drives, hosts and campaigns, and how things are found.
+//! What the dashboard's pages say about runs, drives, hosts and campaigns, and how things are
+//! found.
 
 use ssdrig_tests::web::try_get;
 use ssdrig_tests::{eventually, number, row};

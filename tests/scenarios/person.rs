@@ -47,7 +47,8 @@ impl Person {
         try_get(&format!("{}{path}", self.origin), Some(("cookie", &self.cookie))).unwrap()
     }
 
-    /// Posts `fields` to `path`, with this person's cookie and form key, and these further `headers`.
+    /// Posts `fields` to `path`, with this person's cookie and form key, and these further
+    /// `headers`.
     pub fn post(
         &self,
         path: &str,

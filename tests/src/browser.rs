@@ -91,7 +91,8 @@ impl Browser {
         });
     }
 
-    /// Waits for a link, button, option or fold whose whole text is `text`, and clicks the first one.
+    /// Waits for a link, button, option or fold whose whole text is `text`, and clicks the first
+    /// one.
     #[track_caller]
     pub fn click(&self, text: &str) {
         let xpath = format!("(//a|//button|//option|//summary)[normalize-space()='{text}']");

@@ -70,8 +70,8 @@ pub fn try_get(url: &str, header: Option<(&str, &str)>) -> Option<HttpResponse> 
     Some(read_whole(request.call().ok()?))
 }
 
-/// Posts a form as a browser would, with these further `headers`. Returns the response, whatever its
-/// status.
+/// Posts a form as a browser would, with these further `headers`. Returns the response, whatever
+/// its status.
 pub fn post_form(url: &str, headers: &[(&str, &str)], fields: &[(&str, &str)]) -> HttpResponse {
     let mut request = client(None).post(url);
     for (name, value) in headers {

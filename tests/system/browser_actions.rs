@@ -1,4 +1,5 @@
-//! Each action of the dashboard, done in Chromium, with its effect checked through the command line.
+//! Each action of the dashboard, done in Chromium, with its effect checked through the command
+//! line.
 
 use serde_json::{Value, json};
 use ssdrig_tests::browser::Browser;
@@ -195,7 +196,8 @@ fn a_button_that_has_just_appeared_cannot_be_hit_and_a_half_typed_note_outlasts_
     let lab = SignedInLab::start();
     let browser = &lab.browser;
     lab.open("/host?name=rig");
-    // The button is put back to a third of a second after it appeared, which is within a double click.
+    // The button is put back to a third of a second after it appeared, which is within a double
+    // click.
     let is_hit_at = |ms: u32| {
         browser.evaluate(&format!(
             "(() => {{ const form = document.querySelector('main form');

@@ -1,4 +1,5 @@
-//! Tests of an HTML report's charts in real browsers: reading them out, saving them and printing them.
+//! Tests of an HTML report's charts in real browsers: reading them out, saving them and printing
+//! them.
 
 use std::fs;
 use std::process::Command;
@@ -40,7 +41,8 @@ fn check_saving(home: &Home, browser: &Browser) {
     assert_eq!(image[16..20], 1840u32.to_be_bytes());
     assert!(image.len() > 30_000, "the image is too small to have a chart in it");
 
-    // The saved drawing is the one that `--charts` writes, and a program that is no browser draws both.
+    // The saved drawing is the one that `--charts` writes, and a program that is no browser draws
+    // both.
     home.write("saved.svg", save(home, browser, "svg"));
     let mut files: Vec<_> =
         fs::read_dir(home.path("images")).unwrap().map(|it| it.unwrap().path()).collect();

@@ -94,8 +94,8 @@ pub struct ResumeArgs {
 pub struct VerifyArgs {
     #[command(flatten)]
     pub earlier: RunIdArgs,
-    /// Check only this drive, which is HOST/DRIVE in a lab. Drives that have new identities, such as
-    /// copied files, must all be named, in the run's order.
+    /// Check only this drive, which is HOST/DRIVE in a lab. Drives that have new identities, such
+    /// as copied files, must all be named, in the run's order.
     #[arg(long = "drive", value_name = "DRIVE")]
     pub drives: Vec<String>,
     /// Change the step that reads, as in verify.queue_depth=4.

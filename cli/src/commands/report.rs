@@ -1,5 +1,5 @@
-//! `report` and `compare` print the results of runs, and write their charts. A *side* of a comparison
-//! is one drive in one run.
+//! `report` and `compare` print the results of runs, and write their charts. A *side* of a
+//! comparison is one drive in one run.
 
 use std::collections::{BTreeMap, BTreeSet};
 

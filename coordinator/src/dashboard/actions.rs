@@ -1,6 +1,6 @@
 //! The routes that change something at once. Each calls the same operation as the command line, so
-//! it has the same checks and the same line in the audit log. Whatever may erase a drive goes through
-//! [`confirm`](super::confirm) instead.
+//! it has the same checks and the same line in the audit log. Whatever may erase a drive goes
+//! through [`confirm`](super::confirm) instead.
 
 use axum::response::{IntoResponse, Redirect};
 use ssdrig_model::annotations::AnnotationChange;

@@ -1,5 +1,5 @@
-//! A campaign's own page: its plans and gates, a grid of its drives' verdicts on each night, and one
-//! night's gated figures. A *night* is one scheduled execution of a campaign.
+//! A campaign's own page: its plans and gates, a grid of its drives' verdicts on each night, and
+//! one night's gated figures. A *night* is one scheduled execution of a campaign.
 
 use axum::Extension;
 use axum::extract::{Path, Query};

@@ -1,5 +1,5 @@
-//! The Campaigns page, which lists the campaigns with their latest nights. A *night* is one scheduled
-//! execution of a campaign.
+//! The Campaigns page, which lists the campaigns with their latest nights. A *night* is one
+//! scheduled execution of a campaign.
 
 use std::time::SystemTime;
 
@@ -34,8 +34,8 @@ pub(super) async fn page(Extension(viewer): SignedIn) -> HttpResult {
     .await
 }
 
-/// Renders a table of the campaigns whose rows have all of these `words`. Returns `None` if there are
-/// none.
+/// Renders a table of the campaigns whose rows have all of these `words`. Returns `None` if there
+/// are none.
 pub(super) fn campaigns_table(viewer: &Viewer, words: &Words) -> Result<Option<Markup>, Error> {
     let campaigns = viewer.campaigns()?;
     let mut rows: Vec<Markup> =

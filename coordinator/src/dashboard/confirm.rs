@@ -46,8 +46,8 @@ pub(super) async fn run_campaign(action: Action) -> HttpResult {
     .await
 }
 
-/// Starts the proposal that the form names. The form has nothing else, so it cannot ask for anything
-/// but what its page showed.
+/// Starts the proposal that the form names. The form has nothing else, so it cannot ask for
+/// anything but what its page showed.
 pub(super) async fn confirm(action: Action) -> HttpResult {
     let started = run_blocking(move || {
         let proposal = action.session.recall(action.fields.get("proposal"))?;

@@ -15,8 +15,8 @@ use crate::fleet::MAX_PRIORITY;
 
 const UNDO: (&str, &str) = ("undo", "yes");
 
-/// Renders a form that posts `hidden` and its `controls` to `/actions/ACTION`, and then comes back to
-/// this page. It is empty unless the visitor has a session.
+/// Renders a form that posts `hidden` and its `controls` to `/actions/ACTION`, and then comes back
+/// to this page. It is empty unless the visitor has a session.
 pub(super) fn form(
     visitor: &Visitor,
     action: &str,

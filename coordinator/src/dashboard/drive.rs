@@ -1,5 +1,6 @@
-//! A drive's page, which shows the drive's state, its figures by run, its trends and its latest runs.
-//! The page lasts as long as the drive's runs do, even if the drive or its host has left the lab.
+//! A drive's page, which shows the drive's state, its figures by run, its trends and its latest
+//! runs. The page lasts as long as the drive's runs do, even if the drive or its host has left the
+//! lab.
 
 use axum::Extension;
 use axum::extract::Query;

@@ -1,5 +1,5 @@
-//! The part of a drive's page that has its figures by run. Only runs with the same plan and the same
-//! settings can be set beside each other, so each such group has its own table and charts.
+//! The part of a drive's page that has its figures by run. Only runs with the same plan and the
+//! same settings can be set beside each other, so each such group has its own table and charts.
 
 use indexmap::IndexMap;
 use maud::{Markup, html};
@@ -17,8 +17,8 @@ const MAX_TABLES: usize = 8;
 const MAX_TRENDS: usize = 4;
 const MAX_RUNS_PER_TABLE: usize = 12;
 
-/// Renders the groups in `records`, which has the newest run first. If the drive has older runs than
-/// `records` covers, `runs_left_out` is a sentence about them for each chart's caption.
+/// Renders the groups in `records`, which has the newest run first. If the drive has older runs
+/// than `records` covers, `runs_left_out` is a sentence about them for each chart's caption.
 pub(super) fn render_figures(
     drive: &Drive,
     records: &[HistoryEntry],

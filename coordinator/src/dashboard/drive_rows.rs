@@ -23,8 +23,9 @@ pub(super) const COLUMN_TITLES: [&str; 7] =
 pub(super) struct DriveRows<'a> {
     live_stats: &'a LiveStats,
     /// The run in which each drive has failed and the reason, by the drive's address, for the runs
-    /// that have not ended. The drive's own state may not show the failure, because the drive counts
-    /// as busy until its agent has finished the run on all the drives that run together with it.
+    /// that have not ended. The drive's own state may not show the failure, because the drive
+    /// counts as busy until its agent has finished the run on all the drives that run together with
+    /// it.
     failures: HashMap<String, (RunId, String)>,
 }
 
@@ -83,8 +84,8 @@ impl<'a> DriveRows<'a> {
     }
 }
 
-/// Whether a drive is out of service because something is wrong. A drive that holds data for a later
-/// check is doing what it was asked to.
+/// Whether a drive is out of service because something is wrong. A drive that holds data for a
+/// later check is doing what it was asked to.
 pub(super) fn is_unusable(drive: &Drive) -> bool {
     drive.is_out_of_service() && !is_holding(drive)
 }

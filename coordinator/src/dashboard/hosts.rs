@@ -65,7 +65,8 @@ pub(super) async fn page(
 }
 
 /// The hosts that a search has found, with only their matching drives. The hosts that have problems
-/// come first, because the first page has room for only a few problems, and links here for the rest.
+/// come first, because the first page has room for only a few problems, and links here for the
+/// rest.
 pub(super) struct MatchingHosts<'a> {
     hosts: Vec<HostStatus>,
     rows: DriveRows<'a>,

@@ -1,5 +1,5 @@
-//! The page of a run that has not ended: what it waits for, a card for each bay (one drive or striped
-//! volume of the run), its steps, and its course so far.
+//! The page of a run that has not ended: what it waits for, a card for each bay (one drive or
+//! striped volume of the run), its steps, and its course so far.
 
 use std::sync::Arc;
 

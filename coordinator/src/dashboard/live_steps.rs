@@ -1,4 +1,5 @@
-//! The table of a live run's steps, with how far its drives have got in each, and what they measured.
+//! The table of a live run's steps, with how far its drives have got in each, and what they
+//! measured.
 
 use std::collections::BTreeSet;
 

@@ -49,7 +49,8 @@ pub(super) struct RunQuery {
     host: String,
     /// A substring of a drive's model.
     model: String,
-    /// The first and the last day of submission, as in `2026-12-25`, in the coordinator's time zone.
+    /// The first and the last day of submission, as in `2026-12-25`, in the coordinator's time
+    /// zone.
     from: String,
     to: String,
     /// A substring of the plan's name.

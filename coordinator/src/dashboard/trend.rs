@@ -1,5 +1,5 @@
-//! Draws a drive's trends: its speed and its latency across the runs of one plan and across firmware
-//! versions, and its wear across all its runs.
+//! Draws a drive's trends: its speed and its latency across the runs of one plan and across
+//! firmware versions, and its wear across all its runs.
 //!
 //! The charts come from the small record that the store keeps of each of a drive's runs, so drawing
 //! them reads no run.
@@ -73,8 +73,8 @@ pub(super) fn charts(drive: &Drive, group: &[&HistoryEntry]) -> Vec<Chart> {
     charts
 }
 
-/// Draws how much of its life the drive has used, and how much has been written to it. `records` has
-/// the newest run first.
+/// Draws how much of its life the drive has used, and how much has been written to it. `records`
+/// has the newest run first.
 pub(super) fn wear_charts(drive: &Drive, records: &[HistoryEntry]) -> Vec<Chart> {
     let plotted: Vec<&HistoryEntry> =
         records.iter().rev().filter(|it| it.health.is_some()).collect();

@@ -1,5 +1,5 @@
-//! What a search matches. It looks at the text of a row as that row is rendered, so it finds any word
-//! that is on the screen, and no column can be forgotten.
+//! What a search matches. It looks at the text of a row as that row is rendered, so it finds any
+//! word that is on the screen, and no column can be forgotten.
 
 use maud::Markup;
 

@@ -36,8 +36,8 @@ pub struct Host {
     pub offline_since: Option<SystemTime>,
     /// The user who holds each reservation, by the name of the reserved drive.
     pub reservations: BTreeMap<String, String>,
-    /// The hold that a verifiable run has on each drive, by the drive's identity. A drive stays here
-    /// when it leaves the host.
+    /// The hold that a verifiable run has on each drive, by the drive's identity. A drive stays
+    /// here when it leaves the host.
     pub holds: BTreeMap<String, Outage>,
 }
 
@@ -97,8 +97,8 @@ impl Fleet {
         statuses
     }
 
-    /// Stops new runs from starting on a host, in the name of someone at some time. `None` lets them
-    /// start again. Returns the runs that still have leases there.
+    /// Stops new runs from starting on a host, in the name of someone at some time. `None` lets
+    /// them start again. Returns the runs that still have leases there.
     pub fn set_drained(
         &mut self,
         name: &str,

@@ -22,7 +22,8 @@ pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 #[derive(Debug, Clone, PartialEq)]
 pub enum SessionOutput {
     Message(ToAgent),
-    /// Passes on a person's request about a drive. This is the one output that is not from the owner.
+    /// Passes on a person's request about a drive. This is the one output that is not from the
+    /// owner.
     DriveCall(Box<DriveCall>),
     /// Closes the session, because a newer session of the same host has replaced it.
     Fence,

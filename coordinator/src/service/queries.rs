@@ -87,7 +87,8 @@ impl Viewer {
         Ok(self.lab.coordinator()?.started)
     }
 
-    /// Describes the drive that was at `address` in `run`, or else in the last run that had one there.
+    /// Describes the drive that was at `address` in `run`, or else in the last run that had one
+    /// there.
     pub fn former_drive(&self, address: &str, run: Option<RunId>) -> Result<Drive, Error> {
         let unknown = || Error::NotFound("The lab has no such drive, and no run on one.".into());
         let mut filter = RunFilter::default();

@@ -87,7 +87,8 @@ impl Viewer {
 }
 
 impl Lab {
-    /// Returns the session that has this `secret`, unless it has ended or its token no longer works.
+    /// Returns the session that has this `secret`, unless it has ended or its token no longer
+    /// works.
     pub fn find_session(&self, secret: &str) -> Result<Option<Session>, Error> {
         let digest = Sha256::digest(secret).to_vec();
         let sessions = self.coordinator()?.sessions.lock();

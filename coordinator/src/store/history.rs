@@ -102,8 +102,8 @@ impl Store {
         count_keys(self.records().keys(&start, &end))
     }
 
-    /// Returns a drive's health as of the latest of its recent runs that recorded any, and whether it
-    /// failed in its last run.
+    /// Returns a drive's health as of the latest of its recent runs that recorded any, and whether
+    /// it failed in its last run.
     pub(crate) fn last_findings(&self, drive: &Drive) -> Result<LastFindings> {
         let recent_entries = self.drive_history(drive, RUNS_SEARCHED_FOR_HEALTH)?;
         let failed =

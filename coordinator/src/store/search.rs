@@ -15,8 +15,8 @@ use super::keys::Table;
 use super::{Batch, Result, Store};
 
 impl Store {
-    /// Lists the runs with numbers below `before` that both `matcher` and `is_wanted` accept, newest
-    /// first. Runs are read only as the iterator advances.
+    /// Lists the runs with numbers below `before` that both `matcher` and `is_wanted` accept,
+    /// newest first. Runs are read only as the iterator advances.
     pub(crate) fn search_runs<'a>(
         &'a self,
         matcher: &'a RunMatcher,

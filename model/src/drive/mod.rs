@@ -49,8 +49,9 @@ pub struct Drive {
     pub link: String,
     pub capacity_bytes: u64,
     pub sector_bytes: u32,
-    /// Whether ssdrig may only read the drive: it was enrolled with `--read-only`, or `ssdrig bench`
-    /// was given its path. This only describes the drive. Its own machine enforces the limit.
+    /// Whether ssdrig may only read the drive: it was enrolled with `--read-only`, or `ssdrig
+    /// bench` was given its path. This only describes the drive. Its own machine enforces the
+    /// limit.
     pub is_read_only: bool,
     pub can_trim: bool,
     /// Whether the drive has self-tests, or `None` if it has not been asked. A run asks before its

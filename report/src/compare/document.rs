@@ -67,8 +67,8 @@ pub(super) fn build(report: &ComparisonReport) -> Document {
     }
 }
 
-/// Returns the table of one metric, with a row for each step and two columns for each side. Side A's column
-/// of differences is empty, and so is not shown.
+/// Returns the table of one metric, with a row for each step and two columns for each side. Side
+/// A's column of differences is empty, and so is not shown.
 fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Section {
     let Comparison { sides, metric, steps, .. } = comparison;
     let column_title = |index: usize| {

@@ -25,8 +25,8 @@ pub fn with_comparison<T, E: From<Complaint>>(
     consume(&ComparisonReport::new(&sides, scope)?)
 }
 
-/// Returns the sides that `selectors` name among `results`. Fails unless there are at least two, and
-/// all are different.
+/// Returns the sides that `selectors` name among `results`. Fails unless there are at least two,
+/// and all are different.
 fn select_sides<'a>(
     selectors: &[DriveSelector],
     results: &'a BTreeMap<RunId, Results>,

@@ -230,10 +230,10 @@ impl<'a> Course<'a> {
                 .with_subtitle([&style.better])
                 .with_subtitle(step::details(&steps));
             chart.caption.clone_from(&caption);
-            for (side, rows) in shown {
-                let doubts = explanation::side_doubts(side, self.step.0, rows[0].step);
-                chart.doubts.extend(doubts.into_iter().map(|(_, sentence)| sentence));
-            }
+            let doubts = shown
+                .iter()
+                .flat_map(|(side, rows)| explanation::side_doubts(side, self.step.0, rows[0].step));
+            explanation::add_side_doubts(&mut chart, doubts.map(|(_, text)| text).collect());
             charts.push(chart);
         }
         chart::share_axes(&mut charts);

@@ -47,7 +47,18 @@ pub(super) fn explain(chart: &mut Chart, tests: &[&Test], sides: &[Side], shown:
             }
         }
     }
-    chart.doubts.splice(..0, doubts.into_values());
+    add_side_doubts(chart, doubts.into_values().collect());
+}
+
+/// Puts the first few of `sentences` before the chart's other doubts.
+pub(super) fn add_side_doubts(chart: &mut Chart, mut sentences: Vec<String>) {
+    const MAX_SENTENCES: usize = 5;
+
+    if sentences.len() > MAX_SENTENCES {
+        let more = sentences.split_off(MAX_SENTENCES - 1).len();
+        sentences.push(format!("The report has {more} more such failures or differences."));
+    }
+    chart.doubts.splice(..0, sentences);
 }
 
 /// Returns the reasons, other than the notes on its figures, not to take the result of `side` in
@@ -120,7 +131,7 @@ fn preparation_sentences(tests: &[&Test], sides: &[Side]) -> Vec<String> {
         }
         let test = match (first_rows.len(), tests.len()) {
             (1, 1) => "this test".to_owned(),
-            (1, _) => "the first of these tests".to_owned(),
+            (1, _) => "the earliest of these tests".to_owned(),
             _ => format!("“{name}”"),
         };
         if preparations.insert(steps.clone()) {

@@ -200,7 +200,8 @@ fn candidate_names(item: &Shown) -> Vec<String> {
 mod tests {
     use super::*;
 
-    /// Returns the names of real drives, each given as its run, its name, its model and its firmware.
+    /// Returns the names of real drives, each given as its run, its name, its model and its
+    /// firmware.
     fn names(drives: &[(u64, &str, &str, &str)]) -> Vec<String> {
         let real = |&(run, name, model, firmware): &(u64, &str, &str, &str)| {
             let drive = Drive::named("rig".into(), name.into(), Medium::Device);

@@ -12,9 +12,9 @@ use ssdrig_model::metric::MetricKind;
 use ssdrig_model::plan::BAYS_KEY;
 use ssdrig_model::results::Row;
 
-use super::Lineup;
 use super::bar_charts::sorted_parts;
 use super::tests_of::Test;
+use super::{Lineup, explanation};
 use crate::chart::{self, Axis, Bar, BarPlot, Chart, Pen, Plot, Topic};
 use crate::display;
 use crate::step::StepKey;
@@ -71,7 +71,7 @@ pub(super) fn charts(lineup: &Lineup) -> Vec<Chart> {
         let mut chart = Chart::from_rows(title(lineup, &common), &rows, plot)
             .with_subtitle([format!("Relative to {reference_name}: higher is better")]);
         chart.caption = caption(lineup, &included, &common, tests.len());
-        chart.doubts.splice(..0, sides.into_iter().flat_map(doubts_of));
+        explanation::add_side_doubts(&mut chart, sides.into_iter().flat_map(doubts_of).collect());
         chart.topic = Topic::Overall;
         charts.push(chart);
     }

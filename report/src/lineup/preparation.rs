@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use ssdrig_model::event::StepStatus;
+use ssdrig_model::measurement::RoundsSummary;
 use ssdrig_model::plan::{StepKind, StepOutline};
 use ssdrig_model::results::Row;
 use ssdrig_model::text::counted;
@@ -104,9 +105,14 @@ fn earlier_step(rows: &[&Row]) -> Option<EarlierStep> {
     let last = rows[rows.len() - 1];
     let phrase = if is_in_round(rows[0]) {
         // Without the row of their `rounds` step, these are the rounds of the test itself.
-        let count = last.measurement?.rounds?.count as usize;
+        let RoundsSummary { count, steady } = last.measurement?.rounds?;
         let first_round = steps.chunk_by(|a, b| a.position.round == b.position.round).next()?;
-        format!("{} of ({})", counted(count, "round"), phrases_of_round(first_round).join("; "))
+        let round = phrases_of_round(first_round).join("; ");
+        // Each drive needs its own number of rounds to become steady.
+        match steady {
+            Some(_) => format!("rounds of ({round}) in search of a steady state"),
+            None => format!("{} of ({round})", counted(count as usize, "round")),
+        }
     } else {
         phrase(&steps)?
     };

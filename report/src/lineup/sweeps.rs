@@ -1,5 +1,5 @@
-//! The line charts of steps that sweep a setting: a figure against that setting, and latency against
-//! IOPS as the load rises.
+//! The line charts of steps that sweep a setting: a figure against that setting, and latency
+//! against IOPS as the load rises.
 //!
 //! With several drives, a chart has a curve for each drive. With one, it has a curve for each
 //! combination of the step's other settings.
@@ -46,7 +46,8 @@ pub(super) fn figure_charts(lineup: &Lineup) -> Vec<Chart> {
         let mut parts = Vec::new();
         for lines in group_lines(lineup, &Vec::from_iter(&sweep.tests), key) {
             let curves = lines.iter().map(|line| {
-                // A value at which the side did not run is passed over, and does not break its line.
+                // A value at which the side did not run is passed over, and does not break its
+                // line.
                 let points = sweep.values.iter().filter_map(|value| {
                     let test = line.tests.iter().find(|test| test.step.point.0.contains(value))?;
                     test.series[line.side].map(|_| (place(value), test.estimates[line.side]))

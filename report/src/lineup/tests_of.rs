@@ -174,7 +174,8 @@ pub(super) fn steps_with_roles<'a>(
     steps
 }
 
-/// Returns the metrics by which `step` is shown, each with the title of the report that asks for it.
+/// Returns the metrics by which `step` is shown, each with the title of the report that asks for
+/// it.
 fn metrics_of<'a>(
     step: &StepOutline,
     usual: Metric,

@@ -213,7 +213,8 @@ fn summary_sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section
     sections
 }
 
-/// Returns the command that goes on with `run`, if it was cut short on drives that keep their state.
+/// Returns the command that goes on with `run`, if it was cut short on drives that keep their
+/// state.
 fn resume_command(run: &Run) -> Option<String> {
     if run.may_be_resumed() { Some(format!("ssdrig resume {}", run.header.id)) } else { None }
 }

@@ -70,7 +70,19 @@ pub async fn measure(agent_count: u64) {
     let load = measure_load(&coordinator, &operator, &progress, agent_count).await;
     load.print_preview();
     let pages = tokio::task::block_in_place(|| {
-        time_dashboard_pages(&home, &["/", "/hosts", "/queue", "/metrics"])
+        time_dashboard_pages(
+            &home,
+            &[
+                "/",
+                "/hosts",
+                "/queue",
+                "/host?name=rig1",
+                "/drive?address=rig1/bay1",
+                "/runs/1",
+                "/search?words=absent",
+                "/metrics",
+            ],
+        )
     });
 
     let sessions_before_kill = progress.sessions_opened.load(Relaxed);

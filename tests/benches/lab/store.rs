@@ -121,7 +121,22 @@ fn print_row(home: &Home, runs: u64, samples_per_run: u64) {
     let report_ms =
         median_command_ms(home, |number| format!("report {}", number * runs / TIMINGS_PER_COMMAND));
     let mib = peak_mib(&coordinator);
-    let pages = time_dashboard_pages(home, &["/", "/runs", "/runs?plan=absent", "/runs/77"]);
+    let drive = &home.json("report 1")["drives"][0];
+    let [host, name] = ["host", "drive"].map(|key| drive[key].as_str().unwrap());
+    let drive_page = format!("/drive?address={host}/{name}");
+    let pages = time_dashboard_pages(
+        home,
+        &[
+            "/",
+            "/runs",
+            "/runs/77",
+            &drive_page,
+            "/compare?run=1&run=77",
+            "/runs?plan=absent",
+            "/runs?model=absent",
+            "/search?words=absent",
+        ],
+    );
 
     // Dropping the coordinator kills it, so the next one has to rebuild sled from the log.
     drop(coordinator);

@@ -1,5 +1,5 @@
-//! A chart on a page: its two drawings, of which the style sheet shows the one that fits the screen,
-//! and the figures that `charts.js` reads out.
+//! A chart on a page: its two drawings, of which the style sheet shows the one that fits the
+//! screen, and the figures that `charts.js` reads out.
 
 use maud::{Markup, html};
 use serde_json::{Value, json};

@@ -1,7 +1,8 @@
 //! Keeps equal lines from hiding each other.
 //!
 //! A curve that runs along one below it is dashed there, so that the lower one shows through its
-//! gaps. The more curves there are below it, the shorter its dashes are, so each gets an equal share.
+//! gaps. The more curves there are below it, the shorter its dashes are, so each gets an equal
+//! share.
 
 /// A curve as it is drawn, in pixels. `None` breaks the line.
 pub(super) type Polyline = Vec<Option<[f64; 2]>>;

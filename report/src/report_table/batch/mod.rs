@@ -1,5 +1,5 @@
-//! The `batch` report, which gives each drive a verdict against the others of its model, and says at
-//! the top of a run's report which drives to send back.
+//! The `batch` report, which gives each drive a verdict against the others of its model, and says
+//! at the top of a run's report which drives to send back.
 
 mod figures;
 mod peers;

@@ -43,7 +43,8 @@ pub(super) fn all(results: &Results) -> Vec<Chart> {
     charts
 }
 
-/// Returns the chart of the rate over time of each drive whose timeline has been read, on one scale.
+/// Returns the chart of the rate over time of each drive whose timeline has been read, on one
+/// scale.
 pub fn course_charts(results: &Results) -> Vec<Chart> {
     let course: Vec<&Row> = results.rows.iter().filter(|row| is_in_course(row, results)).collect();
     let probes = probes(results);

@@ -162,8 +162,8 @@ impl BandedPlot {
     }
 }
 
-/// Names the bands of `plot` that are too narrow for their labels, and have no marker. `dropped_bands`
-/// is the number of further bands that are not drawn at all.
+/// Names the bands of `plot` that are too narrow for their labels, and have no marker.
+/// `dropped_bands` is the number of further bands that are not drawn at all.
 fn unlabelled_steps_sentence(plot: &LinePlot, dropped_bands: usize) -> Option<String> {
     let is_marked =
         |band: &Band| plot.markers.iter().any(|it| (band.from..=band.to).contains(&it.x));
