@@ -130,7 +130,10 @@ fn every_file_is_plain_svg_that_says_what_was_tested_on_what_and_when() {
 fn a_drive_keeps_its_name_and_its_colour_in_every_chart_and_table() {
     let home = home!();
     let mut steps = REVIEW_STEPS.to_vec();
-    steps.push("name = 'd', do = 'random-read', span = '64MiB', bytes = '1MiB', matrix.queue_depth = [1, 2, 4]");
+    steps.push(
+        "name = 'd', do = 'random-read', span = '64MiB', bytes = '1MiB', \
+         matrix.queue_depth = [1, 2, 4]",
+    );
     home.write_plan(&steps);
     for model in ["vertex2-50", "textbook", "textbook"] {
         home.run(&format!("run plan.toml --sim {model}"), 0);
@@ -207,7 +210,10 @@ fn drives_of_separate_runs_are_overlaid_on_the_curves_with_imported_ones() {
             "iops": depth * 1000, "bw_bytes": depth * 4_096_000, "runtime": 1000,
             "total_ios": depth * 1000, "lat_ns": {"max": 2_000_000, "mean": 1e6},
         });
-        let options = json!({"rw": "randread", "bs": "4k", "ioengine": "libaio", "direct": "1", "iodepth": depth.to_string(), "stonewall": ""});
+        let options = json!({
+            "rw": "randread", "bs": "4k", "ioengine": "libaio", "direct": "1", "stonewall": "",
+            "iodepth": depth.to_string(),
+        });
         json!({"jobname": format!("qd{depth}"), "groupid": depth, "job options": options, "read": read})
     };
     home.write(

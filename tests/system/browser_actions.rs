@@ -87,7 +87,7 @@ fn a_run_is_submitted_tagged_pinned_run_again_and_compared() {
     check_page(browser, "Tags: fw=2");
     browser.click("Baseline…");
     browser.type_in("baseline", "golden");
-    lab.act(&["Pin"], "baseline list", json!({"baselines": [{"name": "golden", "run": 1}]}));
+    lab.act(&["Pin"], "baseline list", json!({"baselines": [{"name": "golden", "run": "1"}]}));
     check_page(browser, "This run is the baseline golden.");
 
     browser.click("Rerun…");

@@ -5,7 +5,7 @@ use std::fs;
 use std::process::Command;
 
 use ssdrig_tests::browser::Browser;
-use ssdrig_tests::{HOSTILE, Home, eventually, home};
+use ssdrig_tests::{HOSTILE, Home, eventually, home, number, rows};
 
 use crate::browser::{check_page, write_hostile_plan};
 
@@ -80,23 +80,28 @@ fn charts_can_be_saved_in_firefox_too() {
 #[ignore = "needs Chromium"]
 fn a_line_is_read_out_by_keyboard_and_under_the_pointer() {
     let home = home!();
-    home.write_plan(&["do = 'random-write', bytes = '8MiB', matrix.block_size = ['4KiB', '8KiB', '16KiB'], rate = '4096000B/s'"]);
-    home.run("run plan.toml --sim textbook --sim vertex2-50", 0);
+    home.write_plan(&["do = 'random-write', bytes = '8MiB', matrix.queue_depth = [1, 2, 4]"]);
+    let report = home.json("run plan.toml --sim textbook --sim vertex2-50");
+    // The rows are those of the first drive, and then those of the second.
+    let iops = |row: usize| number(&rows(&report, "random-write")[row]["write"]["iops"]).round();
     let browser = Browser::new(&home);
     open_report(&home, &browser);
-    let readout =
-        || browser.evaluate("document.querySelector('.readout')?.innerText.replace(/\\s+/g, ' ')");
+    let readout = || {
+        let script = "document.querySelector('.readout')?.innerText.replace(/\\s+/g, ' ')";
+        browser.evaluate(script).to_string().replace(',', "")
+    };
 
-    // The rate gives 1,000 IOPS in blocks of 4 KiB.
-    let figure = "//figure[@data-readout]";
-    browser.press(figure, &format!("{END_KEY}{LEFT_KEY}"));
-    let by_keyboard = readout().to_string();
-    assert!(by_keyboard.contains("Block size: 8 KiB textbook: 500"), "{by_keyboard}");
-    assert!(by_keyboard.contains("vertex2-50: 500"), "{by_keyboard}");
+    browser.press("(//figure[@data-readout])[1]", &format!("{END_KEY}{LEFT_KEY}"));
+    let expected = format!("Queue depth: 2 textbook: {} vertex2-50: {}", iops(1), iops(4));
+    assert!(readout().contains(&expected), "no \"{expected}\" in {}", readout());
+    browser.press("(//figure[@data-readout])[2]", END_KEY);
+    assert!(readout().contains(" at QD "), "{}", readout());
 
-    let plot = browser.evaluate("(document.querySelector('.plot').scrollIntoView(), document.querySelector('.plot').getBoundingClientRect())");
-    browser.point_at(&plot["left"], &(plot["top"].as_f64().unwrap() + 50.0).into());
-    eventually("the first point", || readout().to_string().contains("4 KiB textbook: 1,000"));
+    browser.evaluate("document.querySelector('.plot').scrollIntoView()");
+    let plot = browser.evaluate("document.querySelector('.plot').getBoundingClientRect()");
+    browser.point_at(&plot["left"], &(number(&plot["top"]) + 50.0).into());
+    let expected = format!("Queue depth: 1 textbook: {}", iops(0));
+    eventually(&expected, || readout().contains(&expected));
 }
 
 #[test]
@@ -104,7 +109,7 @@ fn a_line_is_read_out_by_keyboard_and_under_the_pointer() {
 fn no_text_leaves_its_chart_and_print_cuts_no_chart_in_two() {
     let home = home!();
     home.write_plan(&[
-        "name = 'a step with a name that is much too long for any one line of a chart on a phone', \
+        "name = 'a step whose name is far too long for one line on a small phone', \
          do = 'random-write', duration = '10s', span = '8MiB', min_drive_writes = 900",
         "do = 'random-read', span = '8MiB', bytes = '1MiB'",
     ]);
@@ -114,7 +119,10 @@ fn no_text_leaves_its_chart_and_print_cuts_no_chart_in_two() {
 
     home.write("run.pdf.base64", browser.print());
     let to_text = "base64 --decode run.pdf.base64 | pdftotext - -";
-    let text = home.start(Command::new("sh").args(["-c", to_text])).assert_exit(0).stdout;
+    let text = home
+        .start(Command::new("sh").args(["-c", to_text]).current_dir(home.path("")))
+        .assert_exit(0)
+        .stdout;
     // A chart starts with its label and ends with its source, so a sheet has as many of each.
     let mut chart_count = 0;
     for sheet in text.split('\u{c}') {

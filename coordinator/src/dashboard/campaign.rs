@@ -76,7 +76,9 @@ fn render_heading(visitor: &Visitor, name: &str, nights: &[Night]) -> Result<Mar
     Ok(html! {
         header.title {
             h1 { "Campaign " (Text(name)) (simulated_tag(is_simulated)) }
-            @if let Some(status) = &status { .controls { (controls::of_campaign(visitor, name, status.paused)) } }
+            @if let Some(status) = &status {
+                .controls { (controls::of_campaign(visitor, name, status.paused)) }
+            }
         }
         p.lead {
             @if let Some(status) = &status {
@@ -130,7 +132,9 @@ fn render_plan_row(source: &PlanSource) -> Markup {
             }
             td.long {
                 @match &plan {
-                    Ok(plan) if plan.gates.is_empty() => span.faint { "None. A drive passes if it gets through the plan." },
+                    Ok(plan) if plan.gates.is_empty() => span.faint {
+                        "None. A drive passes if it gets through the plan."
+                    },
                     Ok(plan) => @for gate in &plan.gates { div { (render_gate(gate)) } },
                     Err(error) => pre { (display::printable_lines(&error.to_string())) },
                 }

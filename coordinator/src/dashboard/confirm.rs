@@ -167,7 +167,9 @@ fn render_forecast(forecast: &Forecast) -> Markup {
                 }
                 @match tasks {
                     Ok(tasks) => (prose(&preview::sentences(&outline, drive, tasks).join(" "))),
-                    Err(halt) => span.bad { "The agent is likely to refuse this, because " (prose(&halt.reason)) },
+                    Err(halt) => span.bad {
+                        "The agent is likely to refuse this, because " (prose(&halt.reason))
+                    },
                 }
             }
         }
@@ -175,7 +177,9 @@ fn render_forecast(forecast: &Forecast) -> Markup {
             summary { (counted(steps.len(), "step")) }
             (table(&["step", "what it does"], rows))
             @if steps.len() > MAX_LISTED_STEPS {
-                p.faint { "and " (steps.len() - MAX_LISTED_STEPS) " more, which " code { "ssdrig check" } " lists" }
+                p.faint {
+                    "and " (steps.len() - MAX_LISTED_STEPS) " more, which " code { "ssdrig check" } " lists"
+                }
             }
         }
     }

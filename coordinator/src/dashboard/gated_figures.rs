@@ -51,7 +51,9 @@ pub(super) fn render(viewer: &Viewer, night: &Night) -> Result<Markup, Error> {
 
     Ok(html! {
         #gated-figures {
-            @if !figures.is_empty() || !unread.is_empty() { h2 { "The gated figures of night " (night.number) } }
+            @if !figures.is_empty() || !unread.is_empty() {
+                h2 { "The gated figures of night " (night.number) }
+            }
             @if !figures.is_empty() { (table(&COLUMN_TITLES, rows)) }
             @if let Some(sentence) = left_out { p.faint { (sentence) } }
             @if !unread.is_empty() {

@@ -72,7 +72,11 @@ fn render_content(visitor: &Visitor, name: &str) -> Result<Markup, Error> {
             (table(&COLUMN_TITLES, rows))
         }
         h2 { "Running and waiting" }
-        @if runs.is_empty() { (empty_notice("No unfinished run has a drive here.")) } @else { (runs_table(&runs)) }
+        @if runs.is_empty() {
+            (empty_notice("No unfinished run has a drive here."))
+        } @else {
+            (runs_table(&runs))
+        }
         (more_link(run_count - runs.len(), "run", &url_with_query("/runs", [("host", name)])))
     })
 }
@@ -86,7 +90,8 @@ fn render_absence(visitor: &Visitor, host: &HostStatus, record: &Host) -> Result
                 @if let Some(since) = record.offline_since {
                     b { "Offline since " } (exact_time(since)) ". "
                 } @else {
-                    b { "Offline " } "since before the coordinator started, at " (exact_time(coordinator_started)) ". "
+                    b { "Offline " } "since before the coordinator started, at "
+                    (exact_time(coordinator_started)) ". "
                 }
                 "Its runs keep their drives until it is back. "
                 (prose(&format!("If it is gone for good, `ssdrig abandon {}` ends them.", host.name)))

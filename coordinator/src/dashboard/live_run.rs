@@ -151,9 +151,9 @@ fn render_steps_and_course(
     let id = open_run.header.id;
     let row_count = open_run.header.bays as usize * open_run.header.outline.steps.len();
     if row_count > MAX_ROWS_TO_FOLLOW {
-        return Ok(
-            html! { p.faint { "This run is too large to follow step by step. The report so far has its steps and charts." } },
-        );
+        let notice = "This run is too large to follow step by step. The report so far has its \
+                      steps and charts.";
+        return Ok(html! { p.faint { (notice) } });
     }
 
     let charted =

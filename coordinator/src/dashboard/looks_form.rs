@@ -59,7 +59,8 @@ pub(super) fn render_looks_form<'a>(
                         .drive-look {
                             label { (Text(selector)) input name=(key) value=[typed] placeholder=(look.name); }
                             label {
-                                input type="checkbox" name="highlight" value=(selector) checked[look.is_highlighted];
+                                input type="checkbox" name="highlight" value=(selector)
+                                    checked[look.is_highlighted];
                                 " highlight"
                             }
                         }

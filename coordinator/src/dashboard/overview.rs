@@ -238,7 +238,9 @@ fn render_totals(hosts: &[HostStatus], recent: &RecentRuns) -> Markup {
             "Hosts online: " (online_hosts) " of " (hosts.len()) ". "
             "Drives busy: " (busy_drives) " of " (all_drives) "."
             @if holding > 0 {
-                " " a href="/hosts?find=holding" { "Data waits for a later check on " (counted(holding, "drive")) } "."
+                " " a href="/hosts?find=holding" {
+                    "Data waits for a later check on " (counted(holding, "drive"))
+                } "."
             }
             @if recent.uncounted > 0 {
                 " Only the last " (MAX_RECENT_RUNS) " runs to end are counted. "

@@ -313,7 +313,9 @@ fn render_form(query: &RunQuery) -> Markup {
             @for (name, value) in [("on", &query.on), ("since", &query.since), ("verdict", &query.verdict)] {
                 @if !value.is_empty() { (render_input(name, &format!("--{name}"), "", value)) }
             }
-            div { button.primary { "Filter" } @if *query != RunQuery::default() { " " a href="/runs" { "Clear" } } }
+            div {
+                button.primary { "Filter" } @if *query != RunQuery::default() { " " a href="/runs" { "Clear" } }
+            }
         }
     }
 }

@@ -177,7 +177,8 @@ fn render_fields(fields: &Fields) -> Markup {
         label.whole { "Or your own, as TOML" (text_area("text", 7, "[[step]]\ndo = \"fill\"")) }
         label.half {
             "Which drives"
-            input name="on" list="selectors" autocomplete="off" value=(fields.get("on")) placeholder="host=rig1,drive=bay*";
+            input name="on" list="selectors" autocomplete="off" value=(fields.get("on"))
+                placeholder="host=rig1,drive=bay*";
         }
         label {
             "How many"
