@@ -191,14 +191,17 @@ pub(crate) fn with_block_size(workload: &str, settings: &Point) -> String {
 
 /// Returns the words for the kind of a step, such as "random read".
 pub(crate) fn kind_in_words(step: &StepOutline) -> &str {
+    let has_trims = step.summary.contains("% TRIMs");
     match step.kind() {
         Some(StepKind::SequentialRead) => "sequential read",
         Some(StepKind::SequentialWrite) => "sequential write",
+        Some(StepKind::SequentialMixed) if has_trims => "sequential mix with TRIM",
         Some(StepKind::SequentialMixed) => "sequential read/write",
         Some(StepKind::SequentialTrim) => "sequential TRIM",
         Some(StepKind::RandomTrim) => "random TRIM",
         Some(StepKind::RandomRead) => "random read",
         Some(StepKind::RandomWrite) => "random write",
+        Some(StepKind::RandomMixed) if has_trims => "random mix with TRIM",
         Some(StepKind::RandomMixed) => "random read/write",
         Some(StepKind::Replay) => "trace replay",
         _ => &step.kind_name,

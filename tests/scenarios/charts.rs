@@ -266,6 +266,14 @@ fn a_page_opens_with_its_failed_gate_and_is_never_green_above_bad_news() {
         &page,
         "<span class=\"badge unsure\">completed, but did not recover</span></h1>",
     );
+
+    // With no probe after the worn one, nothing is known about recovery.
+    let torture = include_str!("../../plan-compiler/plans/torture.toml");
+    home.write("two.toml", torture.replace(", \"after-trim\"]", "]"));
+    home.run("run two.toml --sim textbook --shorten 60", 0);
+    let page = output_as(&home, "report 3", "html");
+    assert_contains(&page, "The drive slowed down");
+    assert_lacks(&page, "did not recover");
 }
 
 #[test]
@@ -300,11 +308,23 @@ fn a_chart_says_all_that_the_drive_had_been_through() {
         &chart(&page, "4 KiB random read, QD 1 (db, stream query)").text(),
         "Before this test: fill over 64 MiB → 4 KiB random write over 64 MiB for 1 s in 2 settings → \
          7 rounds of (idle for 2 s; 128 KiB sequential write, QD 1 for 1 MiB). \
-         At the same time: 128 KiB sequential write, QD 1 for 1 s at 2 MB/s.",
+         The step's other streams: 128 KiB sequential write, QD 1 for 1 s at 2 MB/s.",
     );
     // Every drive keeps up with the log, so its rate says nothing.
     let log = chart(&page, "128 KiB sequential write, QD 1 (db, stream log)").text();
     assert_contains(&log, "Mean latency, µs: lower is better");
+    assert_contains(&home.run("compare 1", 0).stdout, "Where the plan fixes");
+
+    assert_lacks(&page, "no erase between");
+    home.write_plan(&[
+        "do = 'sequential-write', bytes = '1MiB', matrix.span = ['10%', '50%']",
+        "do = 'random-read', bytes = '1MiB'",
+    ]);
+    home.run(&format!("run plan.toml {THREE_DRIVES} --repeat 2"), 0);
+    assert_contains(
+        &chart(&output_as(&home, "report 2", "html"), "4 KiB random read").text(),
+        "QD 1 for 1 MiB in 2 settings. Each later repeat followed the whole plan, with no erase",
+    );
 }
 
 #[test]

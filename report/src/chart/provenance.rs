@@ -96,7 +96,7 @@ pub(super) fn doubt_sentences(rows: &[&Row], drive_count: usize) -> Vec<String> 
             _ => format!("{}: ", names[0]),
         };
         if doubt.source == DoubtSource::Preparation {
-            sentence += &format!("In the earlier step “{}”: ", doubt.step);
+            sentence += &format!("In the step “{}”: ", doubt.step);
         }
         sentence += &finding(doubt);
         if let Some(others) = others.filter(|_| !is_same_for_all) {

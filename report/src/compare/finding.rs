@@ -4,7 +4,7 @@
 use ssdrig_model::metric::{Metric, MetricKind};
 
 use super::{Comparison, Difference, side_name};
-use crate::display;
+use crate::{display, step_summary};
 
 /// A side's difference from side A in one step.
 struct StepDifference {
@@ -25,8 +25,10 @@ struct MetricWords {
 /// if no step of the side at `side_index` can be compared with side A.
 pub(super) fn summarise(comparison: &Comparison, side_index: usize) -> Option<String> {
     let mut differences = Vec::new();
+    let mut has_kept_a_rate = false;
     for &step in &comparison.steps {
         if let Some(difference) = comparison.difference(side_index, step) {
+            has_kept_a_rate |= difference.is_negligible() && step_summary::has_fixed_rate(step.0);
             differences.push(StepDifference { step_title: step.0.title(), difference });
         }
     }
@@ -41,6 +43,9 @@ pub(super) fn summarise(comparison: &Comparison, side_index: usize) -> Option<St
         0 => {}
         1 => finding += " This leaves out 1 step that could not be compared.",
         count => finding += &format!(" This leaves out {count} steps that could not be compared."),
+    }
+    if has_kept_a_rate && matches!(comparison.metric.kind, MetricKind::MbPerS | MetricKind::Iops) {
+        finding += " Where the plan fixes the rate, the latency may still differ.";
     }
     Some(finding)
 }

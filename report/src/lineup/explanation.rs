@@ -14,6 +14,9 @@ use crate::run::imported::latency_remark;
 use crate::run::{checked_figure, limit_phrase};
 use crate::{display, step};
 
+/// The kind of doubt about a side that ran a test with other settings than its title gives.
+pub(super) const OTHER_SETTINGS: &str = "other settings";
+
 /// Returns the title and the subtitle of a chart of `tests`, from what their steps have in common.
 pub(super) fn heading(tests: &[&Test]) -> (String, Vec<String>) {
     let steps: Vec<&StepOutline> = tests.iter().map(|test| &test.step).collect();
@@ -75,8 +78,7 @@ pub(super) fn side_doubts(
         doubts.push(("the drive failed", format!("{} failed during its run.", name())));
     }
 
-    let is_planned = own.fingerprint.is_some() && step.fingerprint.is_some();
-    if is_planned && !side.drive.is_imported() && !own.has_same_settings(step) {
+    if ran_differently(step, own) {
         let mut differences = step::details(&[own]);
         differences.retain(|detail| !step::details(&[step]).contains(detail));
         if step::workload_title(&[own]) != step::workload_title(&[step]) {
@@ -86,7 +88,7 @@ pub(super) fn side_doubts(
         if !differences.is_empty() {
             sentence += &format!(": {}", differences.join(", "));
         }
-        doubts.push(("other settings", sentence + "."));
+        doubts.push((OTHER_SETTINGS, sentence + "."));
     }
 
     for gate in side.gates.iter().filter(|gate| gate.outcome == Outcome::GateFailed) {
@@ -102,6 +104,10 @@ pub(super) fn side_doubts(
         }
     }
     doubts
+}
+
+pub(super) fn ran_differently(step: &StepOutline, own: &StepOutline) -> bool {
+    own.fingerprint.is_some() && step.fingerprint.is_some() && !own.has_same_settings(step)
 }
 
 /// Says how the drives were prepared for `tests`, going by the first side that ssdrig measured.
@@ -137,6 +143,12 @@ fn preparation_sentences(tests: &[&Test], sides: &[Side]) -> Vec<String> {
         if preparations.insert(steps.clone()) {
             sentences.push(format!("Before {test}: {steps}."));
         }
+    }
+    let mut repeats = tests[0].series[index].into_iter().flat_map(|series| series.repeats());
+    if let (Some(first), Some(second)) = (repeats.next(), repeats.next())
+        && side.run.header.outline.chain_start(second[0].id.step) <= first[0].id.step
+    {
+        sentences.push("Each later repeat followed the whole plan, with no erase between.".into());
     }
     let has_one_stream = tests.iter().all(|it| it.step.position == tests[0].step.position);
     if first_rows.len() == 1 && has_one_stream {

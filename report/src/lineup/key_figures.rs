@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use ssdrig_model::plan::BAYS_KEY;
 
-use super::Lineup;
 use super::tests_of::Test;
+use super::{Lineup, explanation};
 use crate::chart::Pen;
 use crate::document::KeyFigure;
 use crate::{display, step};
@@ -73,7 +73,10 @@ fn best_of(lineup: &Lineup, tests: &[Test]) -> Option<KeyFigure> {
     let by_merit = |a: &&Candidate, b: &&Candidate| (a.value * sign).total_cmp(&(b.value * sign));
     let Candidate { test, side, value } = *candidates.iter().min_by(by_merit)?;
 
-    let (name, workload) = step::name_and_workload(&test.step);
+    let own_step = test.series[side]?.last().step;
+    let has_other_load = own_step.workload != test.step.workload;
+    let (name, workload) =
+        step::name_and_workload(if has_other_load { own_step } else { &test.step });
     let mut details = Vec::from_iter(workload);
     if tests.len() > 1 {
         details.push(format!("At the best of {} settings", tests.len()));
@@ -104,6 +107,12 @@ fn best_of(lineup: &Lineup, tests: &[Test]) -> Option<KeyFigure> {
     }
     let side_doubts = test.side_doubts(side, &lineup.sides[side]);
     let mut note_codes = Vec::from_iter(side_doubts.iter().map(|(kind, _)| kind.to_string()));
+    // A ranking is in doubt whichever of the drives had the other settings.
+    let mut steps = test.series.iter().flatten().map(|series| series.last().step);
+    if steps.any(|other| explanation::ran_differently(&test.step, other)) {
+        note_codes.retain(|code| code != explanation::OTHER_SETTINGS);
+        note_codes.push(explanation::OTHER_SETTINGS.to_owned());
+    }
     note_codes.extend(test.series[side]?.doubts().codes().map(str::to_owned));
     Some(KeyFigure {
         label: name,

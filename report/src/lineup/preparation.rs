@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use indexmap::IndexMap;
 use ssdrig_model::event::StepStatus;
 use ssdrig_model::measurement::RoundsSummary;
 use ssdrig_model::plan::{StepKind, StepOutline};
@@ -68,7 +69,7 @@ pub(super) fn company_sentences(side: &Side, row: &Row) -> Vec<String> {
     let streams = others.filter(|other| are_streams_of_one_step(other.step, row.step));
     let loads: Vec<String> = streams.filter_map(|other| phrase(&[other.step])).collect();
     if !loads.is_empty() {
-        sentences.push(format!("At the same time: {}.", loads.join("; ")));
+        sentences.push(format!("The step's other streams: {}.", loads.join("; ")));
     }
 
     if is_in_round(row) {
@@ -129,6 +130,15 @@ fn phrases_of_round(steps: &[&StepOutline]) -> Vec<String> {
 
 /// Describes `steps`, which are the points and the streams of one step of a plan.
 fn phrase(steps: &[&StepOutline]) -> Option<String> {
+    if steps.iter().any(|step| step.position.stream != steps[0].position.stream) {
+        let mut by_stream = IndexMap::<_, Vec<&StepOutline>>::new();
+        for step in steps {
+            by_stream.entry(&step.position.stream).or_default().push(step);
+        }
+        let streams: Vec<String> = by_stream.values().filter_map(|steps| phrase(steps)).collect();
+        return Some(format!("streams of ({})", streams.join("; ")));
+    }
+
     let mut words = match steps[0].kind()? {
         StepKind::Purge => return Some("erase".to_owned()),
         StepKind::Fill => "fill".to_owned(),
@@ -138,17 +148,19 @@ fn phrase(steps: &[&StepOutline]) -> Option<String> {
         kind if kind == StepKind::Replay || kind.is_workload() => step::workload_title(steps),
         _ => return None,
     };
-    if let Some(span) = steps[0].point.get("span").filter(|_| !words.contains(" span")) {
+    if let Some(span) = steps[0].point.get("span")
+        && steps.iter().all(|step| step.point.0.contains(span))
+        && !words.contains(" span")
+    {
         words += &format!(" over {}", step::value_in_words(span));
     }
     for detail in step::details(steps) {
-        if ["over ", "for ", "at "].iter().any(|start| detail.starts_with(start)) {
+        if ["over ", "for ", "at ", "starting "].iter().any(|start| detail.starts_with(start)) {
             words += &format!(" {detail}");
         }
     }
     if steps.len() > 1 {
-        let noun = if steps[1].position.runs_with_previous { "streams" } else { "settings" };
-        words += &format!(" in {} {noun}", steps.len());
+        words += &format!(" in {} settings", steps.len());
     }
     Some(words)
 }

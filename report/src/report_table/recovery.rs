@@ -71,7 +71,7 @@ pub(super) fn finding(report: &Report, line: &SummaryLine, results: &Results) ->
 
 /// Whether the drive of `line` was still slow at the report's last step, beyond doubt.
 pub(super) fn stayed_slow(report: &Report, line: &SummaryLine) -> bool {
-    let mut later_steps = (WORN_STEP..report.steps.len()).rev();
+    let mut later_steps = (WORN_STEP + 1..report.steps.len()).rev();
     let last = later_steps.find_map(|index| Probe::new(report, line, index));
     !ran_on_a_file(line.row) && last.is_some_and(|it| !it.is_at_full_speed() && !it.may_be_chance)
 }
