@@ -379,3 +379,17 @@ fn a_direction_holds_for_every_chart_and_a_note_gives_no_drive_anothers_figure()
         "on 2 other drives, with other figures",
     );
 }
+
+#[test]
+fn a_plan_of_very_many_tests_gets_the_first_charts_and_says_so() {
+    let home = home!();
+    home.write_plan(&["do = 'random-write', bytes = '4KiB'"; 70]);
+    home.run("run plan.toml --sim textbook --sim vertex2-50", 0);
+    let files = exported(&home, "compare 1");
+    assert_eq!(files.len(), 1 + 60);
+    assert_contains(&SvgChart::new(&files[0].1).text(), "The geometric mean of 70 tests");
+    assert_contains(
+        &SvgChart::new(&files[60].1).text(),
+        "10 of the 70 charts of this kind are left",
+    );
+}

@@ -163,14 +163,39 @@ pub(crate) fn number_parts(parts: &mut [Chart]) {
     }
 }
 
+/// Limits the charts of one kind. It is asked before each is made, because a plan may have
+/// thousands of tests.
+#[derive(Debug)]
+pub(crate) struct Quota {
+    max: usize,
+    wanted: usize,
+}
+
+impl Quota {
+    pub fn new(max: usize) -> Self {
+        Self { max, wanted: 0 }
+    }
+
+    /// Counts one more chart, and returns whether there is room for it.
+    pub fn has_room(&mut self) -> bool {
+        self.wanted += 1;
+        self.wanted <= self.max
+    }
+
+    /// Returns the `charts` that were made, with captions that say how many more there would be.
+    pub fn finish(self, mut charts: Vec<Chart>) -> Vec<Chart> {
+        let explanation = "The report's tables and its JSON have their figures.";
+        let sentence = left_out_sentence(self.max, self.wanted, "charts of this kind", explanation);
+        caption_all(&mut charts, sentence);
+        charts
+    }
+}
+
 /// Keeps the first `max` of `charts`. Their captions say how many more there are.
 pub(crate) fn limit_charts(mut charts: Vec<Chart>, max: usize) -> Vec<Chart> {
-    let total = charts.len();
-    charts.truncate(max);
-    let explanation = "The report's tables and its JSON have their figures.";
-    let sentence = left_out_sentence(charts.len(), total, "charts of this kind", explanation);
-    caption_all(&mut charts, sentence);
-    charts
+    let mut quota = Quota::new(max);
+    charts.retain(|_| quota.has_room());
+    quota.finish(charts)
 }
 
 /// Returns the sentence for a chart or a table that shows only `shown` of its `total` items, or

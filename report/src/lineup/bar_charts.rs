@@ -9,7 +9,7 @@ use ssdrig_model::results::Row;
 
 use super::tests_of::{Measure, Test};
 use super::{Lineup, Side, explanation};
-use crate::chart::{self, Axis, Bar, BarPlot, Chart, Pen, Plot, Topic};
+use crate::chart::{self, Axis, Bar, BarPlot, Chart, Pen, Plot, Quota, Topic};
 use crate::{display, step};
 
 /// A chart of more bars than this is split, so that each part fits on a printed page.
@@ -31,10 +31,11 @@ struct Family {
 pub(super) fn all(lineup: &Lineup) -> Vec<Chart> {
     // The scaling chart of a run shows how its drives share the host.
     let tests = lineup.singles.iter().filter(|test| !test.step.point.has(BAYS_KEY));
+    let mut quota = Quota::new(MAX_CHARTS);
     let mut families = if lineup.has_one_side() {
-        charts_of_one_drive(tests, lineup.sides)
+        charts_of_one_drive(tests, lineup.sides, &mut quota)
     } else {
-        charts_by_test(tests, lineup.sides)
+        charts_by_test(tests, lineup.sides, &mut quota)
     };
     share_scales(&mut families);
 
@@ -42,10 +43,14 @@ pub(super) fn all(lineup: &Lineup) -> Vec<Chart> {
     for chart in &mut charts {
         chart.topic = Topic::Tests;
     }
-    chart::limit_charts(charts, MAX_CHARTS)
+    quota.finish(charts)
 }
 
-fn charts_by_test<'a>(tests: impl Iterator<Item = &'a Test<'a>>, sides: &[Side]) -> Vec<Family> {
+fn charts_by_test<'a>(
+    tests: impl Iterator<Item = &'a Test<'a>>,
+    sides: &[Side],
+    quota: &mut Quota,
+) -> Vec<Family> {
     let mut families: IndexMap<_, Family> = IndexMap::new();
     for test in tests {
         // A bar with nothing beside it says no more than the table does.
@@ -65,6 +70,9 @@ fn charts_by_test<'a>(tests: impl Iterator<Item = &'a Test<'a>>, sides: &[Side])
         }
         let mut parts = Vec::new();
         for (indices, bars) in sorted_parts(bars, test.measure.metric.is_lower_better()) {
+            if !quota.has_room() {
+                continue;
+            }
             let rows = test.rows(indices.iter().copied());
             let mut chart = bar_chart(title.clone(), &details, test.measure, &rows, bars);
             explanation::explain(&mut chart, &[test], sides, &indices);
@@ -102,6 +110,7 @@ pub(super) fn sorted_parts(
 fn charts_of_one_drive<'a>(
     tests: impl Iterator<Item = &'a Test<'a>>,
     sides: &[Side],
+    quota: &mut Quota,
 ) -> Vec<Family> {
     let mut groups: IndexMap<_, Vec<&Test>> = IndexMap::new();
     for test in tests {
@@ -116,7 +125,7 @@ fn charts_of_one_drive<'a>(
         let measure = tests[0].measure;
         let title = format!("{} ({unit})", report_title.unwrap_or("Tests"));
         let mut charts = Vec::new();
-        for part in tests.chunks(MAX_BARS) {
+        for part in tests.chunks(MAX_BARS).filter(|_| quota.has_room()) {
             let (_, common_details) = explanation::heading(part);
             let bars = part.iter().map(|test| bar_of_test(test, &sides[0], &common_details));
             let rows: Vec<&Row> = part.iter().flat_map(|test| test.rows([0])).collect();

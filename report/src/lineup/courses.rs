@@ -20,6 +20,9 @@ use crate::{display, step};
 /// Each kind of chart is drawn for at most this many steps, which are the longest ones.
 const MAX_STEPS: usize = 4;
 
+/// A step may turn out to have nothing to draw, so this many of the longest are tried.
+const MAX_TRIED_STEPS: usize = 32;
+
 const MAX_CHARTS: usize = 48;
 
 /// One step's rows on each side that ran it, with a row for each round. If the plan was repeated,
@@ -80,6 +83,7 @@ fn cliff_metric(lineup: &Lineup, step: StepKey) -> Option<Metric> {
 fn for_longest(courses: Vec<Course>, charts_of: impl Fn(&Course) -> Vec<Chart>) -> Vec<Chart> {
     let mut by_length: Vec<(usize, Course)> = courses.into_iter().enumerate().collect();
     by_length.sort_by_cached_key(|(_, course)| Reverse(course.shortest_seconds()));
+    by_length.truncate(MAX_TRIED_STEPS);
 
     let charted = by_length.iter().map(|(order, course)| (*order, charts_of(course)));
     let mut kept: Vec<_> = charted.filter(|(_, it)| !it.is_empty()).take(MAX_STEPS).collect();

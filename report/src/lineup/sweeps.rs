@@ -12,7 +12,7 @@ use ssdrig_model::results::Row;
 
 use super::tests_of::{Measure, Test};
 use super::{Lineup, MIN_SWEEP_VALUES, Side, explanation, magnitude};
-use crate::chart::{self, Axis, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Plot};
+use crate::chart::{self, Axis, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Plot, Quota};
 use crate::display;
 use crate::step::{self, PointKey};
 
@@ -31,6 +31,7 @@ struct Line<'a> {
 
 /// Returns the charts of each sweep's figure against its swept setting.
 pub(super) fn figure_charts(lineup: &Lineup) -> Vec<Chart> {
+    let mut quota = Quota::new(MAX_CHARTS);
     let mut charts = Vec::new();
     for sweep in &lineup.sweeps {
         let key = &sweep.values[0].key;
@@ -45,6 +46,9 @@ pub(super) fn figure_charts(lineup: &Lineup) -> Vec<Chart> {
 
         let mut parts = Vec::new();
         for lines in group_lines(lineup, &Vec::from_iter(&sweep.tests), key) {
+            if !quota.has_room() {
+                continue;
+            }
             let curves = lines.iter().map(|line| {
                 // A value at which the side did not run is passed over, and does not break its
                 // line.
@@ -63,7 +67,7 @@ pub(super) fn figure_charts(lineup: &Lineup) -> Vec<Chart> {
         number_equal_titles(&mut parts);
         charts.extend(parts);
     }
-    chart::limit_charts(charts, MAX_CHARTS)
+    quota.finish(charts)
 }
 
 /// Returns where a swept value lies on its axis. Depths and sizes go by doublings, so each doubling
@@ -86,15 +90,17 @@ pub(super) fn latency_charts(lineup: &Lineup) -> Vec<Chart> {
         }
     }
 
+    let mut quota = Quota::new(MAX_CHARTS);
     let mut charts = Vec::new();
     for tests in by_step.into_values() {
         let Some((load_key, metrics)) = latency_curves_of(lineup, &tests) else { continue };
         for metric in metrics {
-            let groups = group_lines(lineup, &tests, &load_key);
+            let mut groups = group_lines(lineup, &tests, &load_key);
+            groups.retain(|_| quota.has_room());
             charts.extend(latency_chart_parts(lineup, groups, &load_key, metric));
         }
     }
-    chart::limit_charts(charts, MAX_CHARTS)
+    quota.finish(charts)
 }
 
 /// Returns the setting that raises the load of one step's `tests`, and the latencies to draw. A

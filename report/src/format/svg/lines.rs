@@ -96,7 +96,8 @@ fn draw_bands(canvas: &mut Canvas, area: &Area) {
     for (index, band) in area.plot.bands.iter().enumerate() {
         let left = area.x(band.from);
         let width_px = area.x(band.to) - left;
-        if index % 2 == 0 {
+        // A run may have thousands of steps, of which most are too brief to be seen.
+        if index % 2 == 0 && width_px >= 1.0 {
             canvas.add(html! {
                 rect x=(px(left)) y=(px(area.top)) width=(px(width_px)) height=(area.height_px)
                     fill=(Colour::Tint.hex()) {}
