@@ -32,7 +32,8 @@ fn burn_in_names_the_bad_drives_of_a_tray_in_every_format() {
     let good = "--sim good.toml ".repeat(5);
     let drives = format!("{good} --sim slow.toml --sim stalls.toml --sim corrupts.toml");
 
-    let ended = home.run(&format!("run burn-in {drives} --shorten 20000"), 1).stdout;
+    // The slow drive's percentage is near a rounding edge, which some seeds cross.
+    let ended = home.run(&format!("run burn-in {drives} --shorten 20000 --seed 1"), 1).stdout;
 
     let report = home.json("report 1");
     let judged = &report["reports"][0]["drives"];
