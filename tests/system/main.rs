@@ -2,7 +2,8 @@
 //! and then runs these tests.
 //!
 //! That script runs the tests that make loop devices one at a time. Otherwise, a device that one
-//! test has detached could be given to another while the first still uses its name.
+//! test has detached could be given to another while the first still uses its name. Also,
+//! `sfdisk` syncs every file system, and another test may be counting a device's flushes.
 
 mod browser;
 mod browser_actions;
