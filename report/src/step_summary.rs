@@ -12,7 +12,7 @@ const AT_DEPTH: &str = " at depth ";
 /// Returns the phrases of the summary, without the step's kind. An imported job has none.
 fn phrases(step: &StepOutline) -> impl Iterator<Item = &str> {
     let is_imported = step.summary.contains('=');
-    let rest = step.summary.strip_prefix(&step.kind_name).filter(|_| !is_imported);
+    let rest = if is_imported { None } else { step.summary.strip_prefix(&step.kind_name) };
     rest.unwrap_or_default().split(", ").map(str::trim).filter(|phrase| !phrase.is_empty())
 }
 

@@ -39,12 +39,8 @@ pub(super) struct BayCard {
 /// Returns the numbers of the bays of `run` that have been given their drives. A striped volume
 /// counts as one bay.
 pub(super) fn placed_bays(run: &Run) -> impl Iterator<Item = u32> {
-    let count = if is_striped(run) { 1 } else { run.header.bays };
+    let count = if run.header.is_striped() { 1 } else { run.header.bays };
     (0..count).filter(|&bay| run.drive_in(bay).is_some())
-}
-
-fn is_striped(run: &Run) -> bool {
-    run.header.target.stripe_bytes.is_some()
 }
 
 pub(super) fn render_cards(cards: &[BayCard], live_stats: &LiveStats) -> Markup {
@@ -59,7 +55,7 @@ impl BayCard {
             run: run.header.id,
             plan_name: run.header.outline.name.clone(),
             drive: run.drive_in(bay)?.clone(),
-            is_volume: is_striped(run),
+            is_volume: run.header.is_striped(),
             attempt: part.attempt(),
             is_leased: part.is_leased(),
             drive_failure: run.drive_failure(bay).map(str::to_owned),

@@ -71,7 +71,8 @@ impl ReportThread {
     /// Waits for a free thread in the pool that suits the size of the runs `ids` together. Fails if
     /// they are too large to be served in `format`.
     pub async fn reserve(viewer: &Viewer, ids: &[RunId], format: Format) -> Result<Self, Error> {
-        let (viewer, counted_ids) = (viewer.clone(), ids.to_vec());
+        let viewer = viewer.clone();
+        let counted_ids = ids.to_vec();
         let count = move || counted_ids.into_iter().map(|id| viewer.count_rows(id)).sum();
         let rows: usize = run_blocking(count).await?;
         let is_streamed = matches!(format, Format::Json | Format::Csv);

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::health::Health;
-use ssdrig_model::metric::{Metric, MetricKind};
+use ssdrig_model::metric::Metric;
 use ssdrig_proto::time_from_unix_ns;
 use ssdrig_report::chart::{
     Axis, Band, Chart, Curve, CurveStyle, LinePlot, MAX_CURVES, Pen, Plot, left_out_sentence,
@@ -42,7 +42,7 @@ pub(super) fn charts(drive: &Drive, group: &[&HistoryEntry]) -> Vec<Chart> {
     let has_iops = |rate: &StepRate| rate.iops.is_some();
     let (speed_metric, speed): (Metric, fn(&StepRate) -> Option<f64>) =
         if plotted.iter().flat_map(|record| &record.rates).all(has_iops) {
-            (MetricKind::Iops.into(), |rate| rate.iops)
+            (Metric::IOPS, |rate| rate.iops)
         } else {
             (Metric::MB_PER_S, |rate| Some(rate.mb_per_s))
         };

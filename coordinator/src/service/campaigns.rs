@@ -236,7 +236,8 @@ impl Operator {
 
     /// Asks the owner thread what a night would have if it began now.
     pub(super) fn request_night(&self, name: &str) -> Result<PendingNight, Error> {
-        let (who, name) = (self.name.clone(), name.to_owned());
+        let who = self.name.clone();
+        let name = name.to_owned();
         self.lab.ask_campaigns(|reply| CampaignCommand::RequestNight { who, name, reply })
     }
 }

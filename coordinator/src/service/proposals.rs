@@ -156,7 +156,8 @@ impl Operator {
         if sources != proposal.sources {
             return Err(was_applied_again());
         }
-        let (pending, runs) = (Box::new(pending), Ok(runs));
+        let pending = Box::new(pending);
+        let runs = Ok(runs);
         let night =
             self.lab.ask_campaigns(|reply| CampaignCommand::StartNight { pending, runs, reply })?;
         night.map(drop).ok_or_else(was_applied_again)

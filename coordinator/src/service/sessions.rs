@@ -93,7 +93,8 @@ impl Lab {
         let digest = Sha256::digest(secret).to_vec();
         let sessions = self.coordinator()?.sessions.lock();
         let Some(open) = sessions.get(&digest) else { return Ok(None) };
-        let (token_digest, form_key) = (open.token_digest.clone(), open.form_key.clone());
+        let token_digest = open.token_digest.clone();
+        let form_key = open.form_key.clone();
         drop(sessions);
         Ok(self.caller_with_digest(&token_digest)?.map(|caller| Session {
             caller,

@@ -99,7 +99,9 @@ pub(super) fn doubt_sentences(rows: &[&Row], drive_count: usize) -> Vec<String> 
             sentence += &format!("In the step “{}”: ", doubt.step);
         }
         sentence += &finding(doubt);
-        if let Some(others) = others.filter(|_| !is_same_for_all) {
+        if let Some(others) = others
+            && !is_same_for_all
+        {
             sentence += &format!(" The note is also on {others}, with other figures.");
         }
         sentences.push(format!("{sentence} [{}]", doubt.code));

@@ -92,7 +92,8 @@ fn unfairness<'a>(
     side_index: usize,
     shown_steps: &[StepKey<'a>],
 ) -> Vec<String> {
-    let (first, side) = (&sides[0], &sides[side_index]);
+    let first = &sides[0];
+    let side = &sides[side_index];
     let names = names_of_pair(sides, side_index);
     if side_index == 0 {
         Vec::new()

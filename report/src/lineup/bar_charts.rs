@@ -125,7 +125,10 @@ fn charts_of_one_drive<'a>(
         let measure = tests[0].measure;
         let title = format!("{} ({unit})", report_title.unwrap_or("Tests"));
         let mut charts = Vec::new();
-        for part in tests.chunks(MAX_BARS).filter(|_| quota.has_room()) {
+        for part in tests.chunks(MAX_BARS) {
+            if !quota.has_room() {
+                continue;
+            }
             let (_, common_details) = explanation::heading(part);
             let bars = part.iter().map(|test| bar_of_test(test, &sides[0], &common_details));
             let rows: Vec<&Row> = part.iter().flat_map(|test| test.rows([0])).collect();

@@ -80,7 +80,8 @@ pub(super) fn side_doubts(
 
     if ran_differently(step, own) {
         let mut differences = step::details(&[own]);
-        differences.retain(|detail| !step::details(&[step]).contains(detail));
+        let shown = step::details(&[step]);
+        differences.retain(|detail| !shown.contains(detail));
         if step::workload_title(&[own]) != step::workload_title(&[step]) {
             differences.insert(0, step::workload_title(&[own]));
         }

@@ -130,7 +130,8 @@ fn select<'a>(
 ) -> Vec<Shown<'a>> {
     let mut selected = Vec::new();
     for run in runs {
-        let (id, is_striped) = (run.header.id, run.header.is_striped());
+        let id = run.header.id;
+        let is_striped = run.header.is_striped();
         for (bay, drive) in run.measured_drives_mut().into_iter().enumerate() {
             let selector_index = selectors.iter().position(|selector| selector.matches(id, drive));
             if let Some(selector_index) = selector_index {

@@ -123,12 +123,11 @@ pub(super) fn find<'a>(sides: &'a [Side<'a>], scope: &Scope) -> Vec<Test<'a>> {
                 let measure = Measure { metric, is_of_flushes };
                 let estimates: Vec<_> = series.iter().map(|it| measure.estimate((*it)?)).collect();
                 if estimates.iter().flatten().any(|estimate| estimate.mean > 0.0) {
-                    let (step, series) = (key.0.clone(), series.clone());
                     tests.push(Test {
-                        step,
+                        step: key.0.clone(),
                         measure,
                         report_title,
-                        series,
+                        series: series.clone(),
                         estimates,
                         has_other_measures: false,
                         is_adopted: false,
