@@ -22,6 +22,7 @@ use crate::exit::Failure;
 use crate::{stderr, traces};
 
 const MAX_SMARTCTL_BYTES: usize = 4 << 20;
+const MAX_MEASUREMENTS_BYTES: usize = 4 << 20;
 
 /// This is far more than a job file may have, so that fio's results, which are often given in its
 /// place, can be recognised.
@@ -240,6 +241,10 @@ pub fn read_small_file(noun: &str, path: &Path) -> Result<String, Failure> {
 
 pub fn read_smartctl_report(path: &Path) -> Result<String, Failure> {
     read_text("smartctl report", path, MAX_SMARTCTL_BYTES)
+}
+
+pub fn read_measurements_file(path: &Path) -> Result<String, Failure> {
+    read_text("measurements file", path, MAX_MEASUREMENTS_BYTES)
 }
 
 pub fn read_job_file(path: &Path) -> Result<String, Failure> {

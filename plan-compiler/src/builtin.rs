@@ -24,6 +24,7 @@ const PLANS: &[(&str, &str)] = embed![
     "spare-area",
     "idle-recovery",
     "write-cliff",
+    "characterize",
     "power",
     "storage-bench-2010",
     "storage-bench-2011",

@@ -29,6 +29,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 pub mod trace;
+pub mod twin;
 
 pub use format::{Format, Reportable, html, svg};
 pub use table::Column;

@@ -22,6 +22,7 @@ pub struct Command {
     pub(crate) stamp: u64,
     /// A write's compressed size as a fraction of its full size, in 65,536ths.
     pub(crate) compression_ratio: u32,
+    pub(crate) worker: u16,
 }
 
 /// The operation that a [`Command`] asks for.
@@ -46,7 +47,7 @@ pub(crate) enum StampMode {
 impl Command {
     #[inline]
     fn new(op: Op, offset: u64, bytes: u64) -> Self {
-        Self { op, offset, bytes, stamp: 0, compression_ratio: INCOMPRESSIBLE }
+        Self { op, offset, bytes, stamp: 0, compression_ratio: INCOMPRESSIBLE, worker: 0 }
     }
 
     /// Reads `bytes` bytes at `offset`.
@@ -58,15 +59,15 @@ impl Command {
     /// Writes `bytes` bytes at `offset`. The write completes once the drive's write buffer has
     /// accepted the data.
     ///
-    /// An SSD maps addresses in units of 4 KiB. Writing part of a unit costs a read-modify-write of
-    /// the whole unit.
+    /// An SSD maps addresses in units of 4 KiB, unless its model sets a larger one. Writing part of
+    /// a unit costs a read-modify-write of the whole unit.
     #[inline]
     pub fn write(offset: u64, bytes: u64) -> Self {
         Self::new(Op::Write, offset, bytes)
     }
 
     /// Tells the drive that `bytes` bytes at `offset` are no longer in use (TRIM). The drive unmaps
-    /// only the 4 KiB units that the range covers completely.
+    /// only the units that the range covers completely.
     ///
     /// The command fails with [`CommandError::Unsupported`] unless
     /// [`Bay::can_trim`](crate::Bay::can_trim) is true.
@@ -100,6 +101,15 @@ impl Command {
     pub fn compressing_to(self, share: f32) -> Self {
         let compression_ratio = (share.clamp(0.0, 1.0) * INCOMPRESSIBLE as f32) as u32;
         Self { compression_ratio, ..self }
+    }
+
+    /// Says which of the host's workers (threads) sends the command. The default is worker 0.
+    ///
+    /// This matters only on a drive whose model has a `[host]` table. Each worker then handles one
+    /// command at a time, for all such drives together.
+    #[inline]
+    pub fn sent_by(self, worker: u16) -> Self {
+        Self { worker, ..self }
     }
 
     /// Labels a write with a number that stands in for its data. The default stamp is 0.
@@ -157,7 +167,7 @@ pub struct Counters {
     /// Bytes that the host has written. A write counts as soon as it is submitted, unless it fails.
     pub host_bytes_written: u64,
     /// Bytes written to flash: the host's data after compression, the copies that garbage
-    /// collection makes, and the padding that flushes add.
+    /// collection makes, the padding that flushes add, and any parity and map.
     pub flash_bytes_written: u64,
     /// The number of flash blocks erased.
     pub blocks_erased: u64,
@@ -170,4 +180,9 @@ pub struct Counters {
     pub media_errors: u64,
     /// The energy that the drive has used, or `None` if its model has no `[power]` table.
     pub microjoules: Option<u64>,
+    /// The temperature of the drive's hottest controller in thousandths of a degree Celsius, or
+    /// `None` if its model has no `[thermal]` table.
+    pub millicelsius: Option<i64>,
+    /// The time that the drive has spent throttled, summed over its controllers.
+    pub throttled_ns: u64,
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use crate::command::{Command, Op, StampMode};
 use crate::link::ArrivalTimes;
 use crate::spec::DiskSpec;
-use crate::ssd::UNIT_BYTES;
+use crate::ssd::BASE_UNIT_BYTES;
 use crate::timing::{Rate, Resource, ns_from_us};
 use crate::volatile::VolatileBuffer;
 
@@ -84,7 +84,7 @@ impl Disk {
 
     /// Returns the stamp of the write that `offset` holds, if it holds one and stamps are kept.
     pub fn stamp_at(&self, offset: u64) -> Option<u64> {
-        self.stamps.as_ref()?.get(&(offset / UNIT_BYTES)).copied()
+        self.stamps.as_ref()?.get(&(offset / BASE_UNIT_BYTES)).copied()
     }
 
     /// Executes one fragment of a command, and returns the time at which it finishes.
@@ -148,7 +148,7 @@ impl Disk {
             return at_ns.max(platter_done_ns);
         }
         if let Some(stamps) = &mut self.stamps {
-            let units = offset / UNIT_BYTES..(offset + bytes).div_ceil(UNIT_BYTES);
+            let units = offset / BASE_UNIT_BYTES..(offset + bytes).div_ceil(BASE_UNIT_BYTES);
             for unit in units {
                 let old_stamp = stamps.insert(unit, stamp);
                 if let Some(volatile) = &mut self.volatile {

@@ -39,9 +39,9 @@
 //!
 //! - Drives store no data. To check which write an address holds, give each write a
 //!   [stamp](Command::stamped).
-//! - Dies and channels serve requests in order, with no program or erase suspend and no priority
-//!   for reads, and a hard disk does not reorder its queue. Do not rely on tail latencies.
-//! - The host takes no time to submit a command or to handle a completion.
+//! - Dies and channels serve requests in order, apart from reads that suspend other work, and a hard
+//!   disk does not reorder its queue. Do not rely on tail latencies.
+//! - The host takes no time for a command, unless the model has a `[host]` table.
 
 #![warn(missing_docs)]
 
@@ -50,15 +50,18 @@ mod disk;
 mod drive;
 mod event_queue;
 mod faults;
+mod host;
 mod link;
 mod model;
 mod simulation;
 mod spec;
 mod ssd;
 mod timing;
+mod twin;
 mod volatile;
 
 pub use command::{Command, CommandError, Completion, Counters};
 pub use faults::MediaFault;
 pub use model::{Bay, Model, ModelError};
 pub use simulation::Simulation;
+pub use twin::{Twin, TwinGap, TwinLoad};

@@ -5,6 +5,7 @@ use ssdrig_toml_reader::TomlFile;
 use ssdrig_toml_reader::complaint::nearest;
 
 use crate::spec::{BusSpec, DriveSpec, MAX_BAYS, MediumSpec, RigSpec, TableChecker};
+use crate::twin::Twin;
 
 /// Pairs each name with the text of `models/NAME.toml`.
 macro_rules! embed {
@@ -129,7 +130,7 @@ impl Model {
             name: drive.name.clone(),
             description: drive.description.clone(),
             buses: Vec::new(),
-            bays: vec![Bay { drive, bus: None }],
+            bays: vec![Bay::new(drive, None)],
         }
     }
 
@@ -143,7 +144,7 @@ impl Model {
         });
         for (bus_index, name) in bay_names.take(MAX_BAYS) {
             match rig.drive.get(&name).cloned().or_else(|| Self::builtin_drive(&name)) {
-                Some(drive) => bays.push(Bay { drive, bus: Some(bus_index) }),
+                Some(drive) => bays.push(Bay::new(drive, Some(bus_index))),
                 None if checker.are_sound(&[&format!("drive.{name}")]) => {
                     let key = format!("bus[{}].bays", bus_index + 1);
                     checker.reject(&key, Self::explain_unknown_drive(&name, &rig));
@@ -194,9 +195,34 @@ impl Model {
     pub fn bays(&self) -> &[Bay] {
         &self.bays
     }
+
+    /// Returns a smaller drive that behaves as this one does, so that it reaches a steady state in
+    /// a fraction of the time. Its flash is about `superblocks` superblocks, each of about
+    /// `units_per_superblock` map units.
+    ///
+    /// The speeds stay as they are, and so do the shares of the flash that are spare area and SLC
+    /// cache. Rates and write amplification therefore carry over, to within a few percent with a
+    /// thousand superblocks of a thousand units. Times to fill the drive and tail latencies do not.
+    ///
+    /// The result is an unchanged copy if the model is a rig or a hard disk, or is no larger than
+    /// that already.
+    pub fn scaled_down(&self, superblocks: u32, units_per_superblock: u32) -> Self {
+        let mut scaled = self.clone();
+        if self.buses.is_empty() {
+            scaled.bays[0].drive.scale_down(superblocks, units_per_superblock);
+        }
+        scaled
+    }
 }
 
 impl Bay {
+    fn new(mut drive: DriveSpec, bus: Option<usize>) -> Self {
+        if let Some(twin) = &mut drive.twin {
+            twin.host = drive.host;
+        }
+        Self { drive, bus }
+    }
+
     /// Returns the name of the drive's own model. In a rig, this differs from [`Model::name`].
     pub fn model_name(&self) -> &str {
         &self.drive.name
@@ -229,6 +255,31 @@ impl Bay {
     /// Returns `true` for an SSD, and `false` for a hard disk.
     pub fn has_flash(&self) -> bool {
         matches!(self.drive.medium(), MediumSpec::Ssd(_))
+    }
+
+    /// Returns whether the model schedules any faults for the drive.
+    pub fn has_faults(&self) -> bool {
+        !self.drive.faults.is_empty()
+    }
+
+    /// Returns whether the drive has a temperature, which its [`Counters`](crate::Counters) give.
+    pub fn has_temperature(&self) -> bool {
+        matches!(self.drive.medium(), MediumSpec::Ssd(ssd) if ssd.thermal.is_some())
+    }
+
+    /// Returns the size of an SSD's write buffer, or of a hard disk's cache. For a drive with a
+    /// bridge, this is the total of its members.
+    pub fn write_buffer_bytes(&self) -> u64 {
+        let member_bytes = match self.drive.medium() {
+            MediumSpec::Ssd(ssd) => ssd.controller.write_buffer_bytes,
+            MediumSpec::Disk(disk) => disk.cache_bytes,
+        };
+        member_bytes * self.drive.member_count()
+    }
+
+    /// Returns what was measured of the real drive, if the model was fitted to one as its twin.
+    pub fn twin(&self) -> Option<&Twin> {
+        self.drive.twin.as_ref()
     }
 
     /// Returns the index of the rig's `[[bus]]` that the drive is on, counting from 0. Returns

@@ -17,9 +17,10 @@ use crate::command::{Command, CommandError, Completion, Counters, Op, StampMode}
 use crate::drive::{BusPort, Drive, Fragment, InboxEntry, SplitProgress};
 use crate::event_queue::{EventQueue, Scheduled};
 use crate::faults::{MediaFault, SilentCorruption};
+use crate::host::Workers;
 use crate::link::{ArrivalTimes, Direction, Link, WireTime};
 use crate::model::Model;
-use crate::ssd::UNIT_BYTES;
+use crate::ssd::BASE_UNIT_BYTES;
 use crate::timing::Overhead;
 
 /// The bit that a `flipped-bit` fault inverts in a stamp, which is the number that stands in for a
@@ -80,12 +81,15 @@ pub struct Simulation {
     /// `frame_id`.
     parked_frames: Slab<Frame>,
     events: EventQueue<Event>,
+    workers: Workers,
 }
 
 /// A command that has been submitted, and whose completion has not been returned yet.
 #[derive(Debug, Clone, Copy)]
 struct PendingCommand {
     completion: Completion,
+    /// The worker that sent the command, if the drive's commands take the host's time.
+    worker: Option<u16>,
     /// The number of fragments whose end time is not known yet.
     fragments_left: usize,
     /// The latest end time among the fragments whose end time is known.
@@ -120,6 +124,8 @@ enum Event {
     InboxDue { bay: u32, member: u8 },
     /// A frame has left a shared link, so the next frame can be granted it.
     LinkReleased { link: u32, direction: Direction },
+    /// The drive has answered a command, and the host's worker must now spend time on it.
+    Answered { command_id: u32 },
     /// A command has finished, and the host is to get its completion.
     Completed { command_id: u32 },
 }
@@ -181,6 +187,7 @@ impl Simulation {
             commands: Slab::new(),
             parked_frames: Slab::new(),
             events: EventQueue::new(),
+            workers: Workers::default(),
         })
     }
 
@@ -282,9 +289,14 @@ impl Simulation {
     pub fn submit(&mut self, bay: usize, tag: u32, command: Command) {
         let accepted = self.drives[bay].accept(self.now_ns, &command);
         let completion = Completion { bay, tag, result: accepted.map(drop) };
+        let mut worker = None;
+        if self.drives[bay].host_time.is_some() {
+            self.workers.send(command.worker);
+            worker = Some(command.worker);
+        }
         // The count starts at 1 so that it cannot reach 0 while fragments are still being sent. The
         // last line of this function takes that 1 away.
-        let pending = PendingCommand { completion, fragments_left: 1, done_ns: 0 };
+        let pending = PendingCommand { completion, worker, fragments_left: 1, done_ns: 0 };
         let command_id = self.commands.insert(pending);
 
         let reaches_medium = !matches!(accepted, Err(_) | Ok(Some(SilentCorruption::DroppedWrite)));
@@ -325,8 +337,14 @@ impl Simulation {
                     self.links[link as usize].release(direction);
                     self.arbitrate(link as usize, direction);
                 }
+                Event::Answered { command_id } => self.hand_to_worker(command_id),
                 Event::Completed { command_id } => {
-                    return Some(self.commands.remove(command_id as usize).completion);
+                    let PendingCommand { completion, worker, .. } =
+                        self.commands.remove(command_id as usize);
+                    if let Some(worker) = worker {
+                        self.workers.complete(worker);
+                    }
+                    return Some(completion);
                 }
             }
         }
@@ -371,11 +389,11 @@ impl Simulation {
         write: Command,
         offset: u64,
     ) {
-        let unit = self.drives[bay].locate(offset - offset % UNIT_BYTES);
+        let unit = self.drives[bay].locate(offset - offset % BASE_UNIT_BYTES);
         let stamp = write.stamp ^ FLIPPED_STAMP_BIT;
         let fragment = Fragment {
             member: unit.member,
-            command: Command { offset: unit.offset, bytes: UNIT_BYTES, stamp, ..write },
+            command: Command { offset: unit.offset, bytes: BASE_UNIT_BYTES, stamp, ..write },
             drive_overhead: Overhead::Waived,
             member_overhead: Overhead::Waived,
         };
@@ -488,10 +506,24 @@ impl Simulation {
         command.fragments_left -= 1;
         command.done_ns = command.done_ns.max(done_ns);
         if command.fragments_left == 0 {
-            let faults = &self.drives[command.completion.bay].faults;
-            let completed_ns = faults.delay_past_stalls(command.done_ns);
-            self.events.schedule(completed_ns, Event::Completed { command_id: command_id as u32 });
+            let drive = &self.drives[command.completion.bay];
+            let command_id = command_id as u32;
+            let event = match drive.host_time {
+                Some(_) => Event::Answered { command_id },
+                None => Event::Completed { command_id },
+            };
+            self.events.schedule(drive.faults.delay_past_stalls(command.done_ns), event);
         }
+    }
+
+    /// Schedules the completion of an answered command, for when its worker has dealt with it.
+    #[inline(never)]
+    fn hand_to_worker(&mut self, command_id: u32) {
+        let command = &self.commands[command_id as usize];
+        let time = self.drives[command.completion.bay].host_time.expect("the host takes time");
+        let worker = command.worker.expect("the host takes time");
+        let completed_ns = self.workers.receive(worker, self.now_ns, time);
+        self.events.schedule(completed_ns, Event::Completed { command_id });
     }
 }
 

@@ -60,3 +60,41 @@ impl Resource {
         self.free_ns
     }
 }
+
+/// A [`Resource`] on which urgent operations go ahead of the others.
+///
+/// An urgent operation puts off the end of the other work by as long as it takes. The end times that
+/// were returned for that work stay as they were, so the delay falls on the work that is booked next.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Preemptible {
+    all: Resource,
+    urgent: Resource,
+}
+
+impl Preemptible {
+    /// Returns the time at which all the booked work ends.
+    pub fn free_ns(&self) -> u64 {
+        self.all.free_ns
+    }
+
+    /// Books an ordinary operation, as [`Resource::book`] does.
+    #[inline]
+    pub fn book(&mut self, earliest_ns: u64, duration_ns: u64) -> u64 {
+        self.all.book(earliest_ns, duration_ns)
+    }
+
+    /// Books an operation that waits only for other urgent ones, and returns the time at which it
+    /// ends. If it has to interrupt ordinary work, that takes `interruption_ns` more.
+    #[inline]
+    pub fn preempt(&mut self, earliest_ns: u64, duration_ns: u64, interruption_ns: u64) -> u64 {
+        let is_interrupted_already = self.urgent.free_ns >= earliest_ns;
+        let ordinary_work_ns = self.all.free_ns.saturating_sub(earliest_ns);
+        // Work that is nearly done is waited for instead.
+        let delay_ns =
+            if is_interrupted_already { 0 } else { interruption_ns.min(ordinary_work_ns) };
+
+        let done_ns = self.urgent.book(earliest_ns, delay_ns + duration_ns);
+        self.all.free_ns = done_ns.max(self.all.free_ns + delay_ns + duration_ns);
+        done_ns
+    }
+}

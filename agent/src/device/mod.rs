@@ -18,7 +18,7 @@ use std::time::Instant;
 pub(crate) use buffers::{BufferLayout, FillMode};
 pub use null::run_on_null_device;
 use rustix::io::ReadWriteFlags;
-pub(crate) use simulated::{STAMP_UNIT_BYTES, SimulatedDevice, SimulatedLane};
+pub(crate) use simulated::{CounterPoller, STAMP_UNIT_BYTES, SimulatedDevice, SimulatedLane};
 use ssdrig_model::plan::WriteData;
 use ssdrig_model::task::Task;
 pub(crate) use striped::{StripeMap, StripedDevice};

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use ssdrig_sim_core::{Command, Simulation};
+use ssdrig_sim_core::{Command, Counters, Simulation};
 
 use crate::engine::{Completion, Device, DriveCounters, Io, Op};
 use crate::pattern::{FoundData, SECTOR_BYTES};
@@ -32,6 +32,7 @@ pub(crate) struct SimulatedDevice<'a> {
     /// with a command and returns with its completion. Each slot of each lane has its own.
     sent: Vec<SentIo>,
     speed_limit: Option<SpeedLimit<'a>>,
+    poller: &'a mut CounterPoller,
 }
 
 /// The simulated drive that one lane leads to.
@@ -44,6 +45,49 @@ pub(crate) struct SimulatedLane {
     /// Whether each write must be durable when it completes. A flush then follows the write, as
     /// Linux sends one for a drive that has no FUA.
     pub syncs_writes: bool,
+    /// The host's thread that the lane belongs to. The members of a striped volume share one.
+    pub worker: u16,
+}
+
+/// Reads the counters of the drives that have a temperature, at intervals of virtual time.
+#[derive(Debug)]
+pub(crate) struct CounterPoller {
+    /// The drives' numbers in the simulation.
+    bays: Vec<usize>,
+    interval_ns: u64,
+    next_poll_ns: u64,
+    /// The readings that have not been passed on yet.
+    pub readings: Vec<PolledCounters>,
+}
+
+#[derive(Debug)]
+pub(crate) struct PolledCounters {
+    pub bay: usize,
+    pub at: Duration,
+    pub counters: Counters,
+}
+
+impl CounterPoller {
+    pub fn new(bays: Vec<usize>, interval: Duration) -> Self {
+        let interval_ns = interval.as_nanos() as u64;
+        let next_poll_ns = if bays.is_empty() { u64::MAX } else { interval_ns };
+        Self { bays, interval_ns, next_poll_ns, readings: Vec::new() }
+    }
+
+    pub fn polls(&self, bay: usize) -> bool {
+        self.bays.contains(&bay)
+    }
+
+    #[cold]
+    fn poll(&mut self, simulation: &mut Simulation) {
+        let at = Duration::from_nanos(simulation.now_ns());
+        self.next_poll_ns = simulation.now_ns() + self.interval_ns;
+        for &bay in &self.bays {
+            if !simulation.is_lost(bay) {
+                self.readings.push(PolledCounters { bay, at, counters: simulation.counters(bay) });
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -79,6 +123,7 @@ impl<'a> SimulatedDevice<'a> {
         depth: usize,
         max_speed: Option<f64>,
         stop: &'a Stop,
+        poller: &'a mut CounterPoller,
     ) -> Self {
         let speed_limit = max_speed.map(|speed| SpeedLimit {
             speed,
@@ -88,7 +133,7 @@ impl<'a> SimulatedDevice<'a> {
             next_check_ns: 0,
         });
         let sent = vec![SentIo::default(); depth * lanes.len()];
-        Self { simulation, lanes, sent, speed_limit }
+        Self { simulation, lanes, sent, speed_limit, poller }
     }
 }
 
@@ -126,9 +171,10 @@ impl Device for SimulatedDevice<'_> {
         };
 
         let tag = slot * self.lanes.len() + lane;
-        let needs_flush = self.lanes[lane].syncs_writes && matches!(io.op, Op::Write { .. });
+        let SimulatedLane { bay, syncs_writes, worker, .. } = self.lanes[lane];
+        let needs_flush = syncs_writes && matches!(io.op, Op::Write { .. });
         self.sent[tag] = SentIo { lane, slot, bytes: io.bytes, needs_flush };
-        self.simulation.submit(self.lanes[lane].bay, tag as u32, command);
+        self.simulation.submit(bay, tag as u32, command.sent_by(worker));
     }
 
     #[inline]
@@ -141,7 +187,8 @@ impl Device for SimulatedDevice<'_> {
         {
             if sent.needs_flush && completion.result.is_ok() {
                 sent.needs_flush = false;
-                self.simulation.submit(completion.bay, completion.tag, Command::flush());
+                let flush = Command::flush().sent_by(self.lanes[sent.lane].worker);
+                self.simulation.submit(completion.bay, completion.tag, flush);
             } else {
                 let result = completion.result.map(|()| sent.bytes).map_err(io::Error::other);
                 done.push(Completion { lane: sent.lane, slot: sent.slot, result });
@@ -149,6 +196,9 @@ impl Device for SimulatedDevice<'_> {
         }
 
         let now_ns = self.simulation.now_ns();
+        if now_ns >= self.poller.next_poll_ns {
+            self.poller.poll(self.simulation);
+        }
         if let Some(limit) = &mut self.speed_limit
             && now_ns >= limit.next_check_ns
         {

@@ -123,7 +123,7 @@ impl HealthMonitor {
     /// the last call.
     pub fn take_heat_note(&self, drive_number: u32, drive: &impl DriveControl) -> Option<Note> {
         let monitored = self.find(drive_number);
-        // Only an NVMe drive has throttling counters, so only an NVMe drive is read again after a
+        // Of real drives, only NVMe has throttling counters, so only NVMe is read again after a
         // step. It answers quickly, which matters: a slow command between steps would give the
         // drive idle time in which to recover, and so change the next step's figures. Other drives
         // have only their polled readings.
@@ -174,7 +174,7 @@ impl MonitoredDrive {
     }
 }
 
-fn emit_reading(
+pub(super) fn emit_reading(
     drive_number: u32,
     phase: HealthPhase,
     elapsed: Duration,

@@ -29,7 +29,7 @@ pub const GROUPS: [HelpGroup; 8] = [
     },
     HelpGroup {
         heading: "Write plans and models",
-        commands: &["plans", "models", "import", "trace", "schema"],
+        commands: &["plans", "models", "twin", "import", "trace", "schema"],
     },
     HelpGroup { heading: "Catch regressions", commands: &["campaign", "baseline"] },
     HelpGroup {

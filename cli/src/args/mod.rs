@@ -10,6 +10,7 @@ mod lab;
 mod options;
 mod runs;
 mod trace;
+mod twin;
 mod values;
 
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ pub use self::lab::*;
 pub use self::options::*;
 pub use self::runs::*;
 pub use self::trace::*;
+pub use self::twin::*;
 pub use self::values::{DriveAddress, RunName};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SSDRIG_BUILT_FROM"), ")");
@@ -179,6 +181,9 @@ pub enum Command {
         /// The built-in model to print.
         name: Option<String>,
     },
+    /// Fit a simulator model to a real drive, or check one against it.
+    #[command(subcommand, after_help = "Example: ssdrig twin fit 12 --out my-drive.toml")]
+    Twin(TwinCommand),
     /// Print the JSON Schema of plans, for use in an editor.
     #[command(after_help = "Example: ssdrig schema > plan.schema.json")]
     Schema,

@@ -21,9 +21,10 @@ mod queue;
 mod report;
 mod store;
 mod tag;
+mod twin;
 mod watch;
 
-use crate::args::{Command, ImportCommand, TraceCommand};
+use crate::args::{Command, ImportCommand, TraceCommand, TwinCommand};
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
 
@@ -71,6 +72,8 @@ pub async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Plans { name: Some(name) } => lists::print_plan(&name, output),
         Command::Models { name: None } => lists::models(output),
         Command::Models { name: Some(name) } => lists::print_model(&name, output),
+        Command::Twin(TwinCommand::Fit(args)) => twin::fit(args, output).await,
+        Command::Twin(TwinCommand::Check(args)) => twin::check(args, output).await,
         Command::Schema => import::schema(),
         Command::Import(ImportCommand::Fio { jobfile, arguments }) => {
             import::fio(jobfile.as_deref(), &arguments, output)

@@ -10,6 +10,7 @@ mod latency_target;
 mod load;
 mod plan;
 mod preparation;
+mod twin;
 mod verifying;
 
 /// Whether a row's figures can be used. A worse validity compares as greater.
@@ -85,8 +86,8 @@ impl Note {
 
     /// Whether later steps inherit the note. Most notes are inherited, because they may say
     /// something about the state in which their step left the drive. The exceptions say nothing
-    /// about the drive: they are about a row's place in its plan, or about the spread of its
-    /// repeats.
+    /// about the drive: they are about a row's place in its plan, the spread of its repeats, or
+    /// how well a twin is known under that row's own load.
     pub(crate) fn is_inherited(&self) -> bool {
         !matches!(
             self.code.as_str(),
@@ -96,6 +97,8 @@ impl Note {
                 | Self::SELF_TEST_SKIPPED
                 | Self::SUPERSEDED
                 | Self::TOO_FEW_BAYS
+                | Self::TWIN_ASSUMED
+                | Self::TWIN_EXTRAPOLATED
         )
     }
 }

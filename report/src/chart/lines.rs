@@ -208,6 +208,12 @@ impl Curve {
         }
     }
 
+    /// Adds a point that no line joins to the others, and that a readout calls `name`.
+    pub(crate) fn add_lone_point(&mut self, x: f64, y: f64, name: String) {
+        self.points.push(DataPoint { x, y, is_joined: false, margin: 0.0 });
+        self.point_names.push(([x, y], name));
+    }
+
     pub fn drawn_with(self, pen: Pen) -> Self {
         Self { pen: Some(pen), ..self }
     }

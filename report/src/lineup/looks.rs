@@ -32,7 +32,7 @@ impl DriveSelector {
         Self { run: Some(id), drive: None }
     }
 
-    pub(crate) fn matches(&self, run: RunId, drive: &Drive) -> bool {
+    pub fn matches(&self, run: RunId, drive: &Drive) -> bool {
         let is_named = |name: &String| drive.name == *name || drive.address() == *name;
         self.run.is_none_or(|wanted| wanted == run) && self.drive.as_ref().is_none_or(is_named)
     }

@@ -14,6 +14,7 @@ pub(crate) use striping::{Fragment, SplitProgress};
 use self::member::Medium;
 use crate::command::{Command, CommandError, Counters, Op, StampMode};
 use crate::faults::{Faults, SilentCorruption};
+use crate::host::HostTime;
 use crate::link::Link;
 use crate::model::Bay;
 use crate::spec::{DriveSpec, PowerSpec};
@@ -32,6 +33,7 @@ pub(crate) struct Drive {
     can_erase: bool,
     pub members: Vec<Member>,
     pub faults: Faults,
+    pub host_time: Option<HostTime>,
     host_bytes_read: u64,
     host_bytes_written: u64,
 }
@@ -88,6 +90,7 @@ impl Drive {
             can_erase: bay.can_erase(),
             members,
             faults: Faults::new(&spec.faults),
+            host_time: spec.host.map(HostTime::new),
             host_bytes_read: 0,
             host_bytes_written: 0,
             spec,
@@ -185,7 +188,7 @@ impl Drive {
         };
         for member in &self.members {
             if let Medium::Ssd(ssd) = &member.medium {
-                ssd.add_flash_counters(&mut counters);
+                ssd.add_counters(now_ns, &mut counters);
             }
         }
         counters

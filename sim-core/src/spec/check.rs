@@ -8,9 +8,9 @@ use ssdrig_toml_reader::TomlFile;
 
 use super::{
     BridgeSpec, BusSpec, ControllerSpec, DiskSpec, DriveSpec, FaultKind, FaultSpec, FlashSpec,
-    GcSpec, LinkSpec, MediumSpec, PowerSpec, RigSpec, SsdSpec,
+    GcSpec, LinkSpec, MediumSpec, PowerSpec, RigSpec, SlcCacheSpec, SsdSpec, ThermalSpec,
 };
-use crate::ssd::{Geometry, UNIT_BYTES};
+use crate::ssd::{BASE_UNIT_BYTES, Geometry};
 
 pub(crate) const MAX_BAYS: usize = 64;
 const MAX_DIES: u32 = 1024;
@@ -18,7 +18,7 @@ const MAX_FAULTS: usize = 1000;
 const MAX_NAME_BYTES: usize = 48;
 
 /// The limit on the flash in one model. Once the flash is written, the FTL's mapping tables take a
-/// thousandth of the flash's size in memory.
+/// thousandth of the flash's size in memory. Flash with a larger map unit counts for that much less.
 const MAX_FLASH_TIB: u64 = 16;
 
 /// The limit on the superblocks and write-buffer pages in one model, added together. Each takes
@@ -91,7 +91,7 @@ impl<'a> TableChecker<'a> {
 
     /// Rejects `key` unless `bytes` is one or more whole 4 KiB mapping units.
     fn require_whole_units(&self, key: &str, bytes: u64) {
-        let is_whole_units = bytes > 0 && bytes.is_multiple_of(UNIT_BYTES);
+        let is_whole_units = bytes > 0 && bytes.is_multiple_of(BASE_UNIT_BYTES);
         self.require(key, is_whole_units, "must be a positive multiple of 4096")
     }
 
@@ -121,7 +121,8 @@ impl<'a> TableChecker<'a> {
             let members = drive.member_count();
             let geometry = Geometry::new(drive.member_capacity_bytes(), ssd);
             let buffer_pages = ssd.controller.write_buffer_bytes / u64::from(ssd.flash.page_bytes);
-            flash_bytes += members * geometry.superblocks * geometry.superblock_bytes();
+            let member_bytes = geometry.superblocks * geometry.superblock_bytes();
+            flash_bytes += members * member_bytes / (geometry.unit_bytes() / BASE_UNIT_BYTES);
             superblocks_and_pages += members * (geometry.superblocks + buffer_pages);
         }
 
@@ -151,6 +152,10 @@ impl DriveSpec {
         checker.require_whole_units("capacity_bytes", self.capacity_bytes);
         checker.in_range("capacity_bytes", self.capacity_bytes, 0..=1 << 50);
         self.link.check(&checker.table("link"));
+        if let Some(host) = &self.host {
+            checker.in_range("host.command_us", host.command_us, TIME_RANGE_US);
+            checker.in_range("host.wake_us", host.wake_us, TIME_RANGE_US);
+        }
 
         if let Some(bridge) = &self.bridge {
             bridge.check(&checker.table("bridge"));
@@ -159,6 +164,18 @@ impl DriveSpec {
 
         if let Some(power) = &self.power {
             power.check(&checker.table("power"));
+        }
+        if let Some(thermal) = &self.thermal {
+            thermal.check(&checker.table("thermal"));
+            let has_power = self.power.is_some() || !checker.are_sound(&["power"]);
+            checker.require(
+                "thermal",
+                has_power,
+                "needs a [power] table, to say what heats the drive",
+            );
+        }
+        if let Some(twin) = &self.twin {
+            checker.in_range("twin.left_out_error", twin.left_out_error, 0.0..=1e6);
         }
 
         let faults = self.faults.len();
@@ -202,23 +219,54 @@ impl SsdSpec<'_> {
     fn check(self, checker: &TableChecker) {
         self.flash.check(&checker.table("flash"));
         let has_page_size = checker.are_sound(&["flash.page_bytes"]);
-        let page_bytes = if has_page_size { self.flash.page_bytes.into() } else { UNIT_BYTES };
+        let page_bytes = if has_page_size { Some(self.flash.page_bytes.into()) } else { None };
         self.controller.check(page_bytes, &checker.table("controller"));
         let dies = if checker.are_sound(&["flash.dies"]) { self.flash.dies } else { MAX_DIES };
         self.gc.check(dies, &checker.table("cleaning"));
 
         if let Some(cache) = self.slc_cache {
-            checker.in_range("slc_cache.bits_per_cell", cache.bits_per_cell, 2..=4);
-            checker.in_range("slc_cache.program_us", cache.program_us, TIME_RANGE_US);
+            cache.check(self.gc, &checker.table("slc_cache"));
         }
         let trim_fault = self.quirks.sandforce_trim_fault;
         checker.in_range("quirks.sandforce_trim_fault", trim_fault, 0.0..=0.7);
     }
 }
 
+impl SlcCacheSpec {
+    fn check(&self, gc: &GcSpec, checker: &TableChecker) {
+        checker.in_range("bits_per_cell", self.bits_per_cell, 2..=4);
+        checker.in_range("program_us", self.program_us, TIME_RANGE_US);
+        checker.in_range("size_bytes", self.size_bytes, 1..=1 << 50);
+        checker.in_range("static_bytes", self.static_bytes, 0..=self.size_bytes.unwrap_or(1 << 50));
+        let reason = "needs a [cleaning.idle] table, to say when the drive folds its cache";
+        checker.require("static_bytes", self.static_bytes == 0 || gc.idle.is_some(), reason);
+    }
+}
+
+impl ThermalSpec {
+    fn check(&self, checker: &TableChecker) {
+        checker.in_range("ambient_celsius", self.ambient_celsius, -50.0..=150.0);
+        checker.in_range("celsius_per_watt", self.celsius_per_watt, 0.0..=1e3);
+        checker.in_range("time_constant_s", self.time_constant_s, 0.1..=1e6);
+        checker.in_range("throttle_celsius", self.throttle_celsius, 0.0..=1e3);
+        checker.in_range("throttled_mb_per_s", self.throttled_mb_per_s, RATE_RANGE_MB_PER_S);
+    }
+}
+
 impl ControllerSpec {
-    fn check(&self, one_page_bytes: u64, checker: &TableChecker) {
+    fn check(&self, page_bytes: Option<u64>, checker: &TableChecker) {
         checker.in_range("command_us", self.command_us, TIME_RANGE_US);
+        checker.in_range("write_command_us", self.write_command_us, TIME_RANGE_US);
+        checker.in_range("write_latency_us", self.write_latency_us, TIME_RANGE_US);
+        checker.in_range("read_unit_us", self.read_unit_us, TIME_RANGE_US);
+        checker.in_range("read_ahead_bytes", self.read_ahead_bytes, BASE_UNIT_BYTES..=1 << 26);
+        checker.in_range("map_bytes_per_write", self.map_bytes_per_write, 0..=1 << 20);
+        let unit_bytes = self.unit_bytes();
+        let is_valid_unit = unit_bytes.is_power_of_two()
+            && (BASE_UNIT_BYTES..=page_bytes.unwrap_or(u64::MAX)).contains(&unit_bytes);
+        let reason = "must be a power of two, from 4096 to the size of a page";
+        checker.require("map_unit_bytes", is_valid_unit, reason);
+        let one_page_bytes = page_bytes.unwrap_or(BASE_UNIT_BYTES);
         checker.in_range("write_buffer_bytes", self.write_buffer_bytes, one_page_bytes..=1 << 32);
         checker.in_range("compresses_to", self.compresses_to, 0.0..=1.0);
         checker.in_range("encode_mb_per_s", self.encode_mb_per_s, RATE_RANGE_MB_PER_S)
@@ -268,6 +316,9 @@ impl FlashSpec {
         checker.in_range("page_bytes", self.page_bytes, 4096..=1 << 17);
         checker.require("page_bytes", self.page_bytes.is_power_of_two(), "must be a power of two");
         checker.in_range("read_us", self.read_us, TIME_RANGE_US);
+        checker.in_range("partial_read_us", self.partial_read_us, TIME_RANGE_US);
+        checker.in_range("suspend_us", self.suspend_us, TIME_RANGE_US);
+        checker.in_range("parity_share", self.parity_share, 0.0..=0.5);
         checker.in_range("program_us", self.program_us, TIME_RANGE_US);
         checker.in_range("erase_us", self.erase_us, TIME_RANGE_US);
         checker.in_range("rated_cycles", self.rated_cycles, 1..=10_000_000)

@@ -2,11 +2,15 @@
 //! or a rig of drives on shared links. `docs/simulator.md` documents their keys for users.
 
 mod check;
+mod scale;
 
 use std::collections::BTreeMap;
 
 pub(crate) use check::{MAX_BAYS, TableChecker};
 use serde::Deserialize;
+
+use crate::ssd::BASE_UNIT_BYTES;
+use crate::twin::Twin;
 
 /// A drive: the top level of a drive's file, or a `[drive.NAME]` table in a rig's file.
 ///
@@ -19,6 +23,7 @@ pub(crate) struct DriveSpec {
     pub description: String,
     pub capacity_bytes: u64,
     pub sector_bytes: u32,
+    pub host: Option<HostSpec>,
     /// The link between the drive and the host.
     pub link: LinkSpec,
     pub bridge: Option<BridgeSpec>,
@@ -31,8 +36,10 @@ pub(crate) struct DriveSpec {
     pub quirks: QuirksSpec,
     disk: Option<DiskSpec>,
     pub power: Option<PowerSpec>,
+    thermal: Option<ThermalSpec>,
     #[serde(default, rename = "fault")]
     pub faults: Vec<FaultSpec>,
+    pub twin: Option<Twin>,
 }
 
 /// The tables that describe what stores a drive's data.
@@ -50,6 +57,18 @@ pub(crate) struct SsdSpec<'a> {
     pub flash: &'a FlashSpec,
     pub slc_cache: Option<&'a SlcCacheSpec>,
     pub quirks: &'a QuirksSpec,
+    pub power: Option<PowerSpec>,
+    pub thermal: Option<ThermalSpec>,
+}
+
+/// The `[host]` table: the time that the host's workers spend on the drive's commands.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+pub(crate) struct HostSpec {
+    /// The CPU time that a worker takes for each command, which limits that worker's IOPS.
+    pub command_us: f64,
+    /// The time that a worker takes to wake up, if it had no other command to keep it busy.
+    #[serde(default)]
+    pub wake_us: f64,
 }
 
 /// A `[link]` table, which describes a connection such as SATA or PCIe.
@@ -91,6 +110,23 @@ pub(crate) struct BridgeSpec {
 pub(crate) struct ControllerSpec {
     /// The time that the controller takes for each command, which limits its IOPS.
     pub command_us: f64,
+    /// The same for a write, if that differs.
+    pub write_command_us: Option<f64>,
+    /// The time from when the buffer accepts a write until the controller says so. The controller
+    /// is free to work on other commands meanwhile.
+    #[serde(default)]
+    pub write_latency_us: f64,
+    /// The time that the controller takes for each map unit of a read after the first.
+    #[serde(default)]
+    pub read_unit_us: f64,
+    /// How far the controller reads ahead of a sequential reader.
+    pub read_ahead_bytes: Option<u64>,
+    /// The addresses that one entry of the map covers, if that is not 4 KiB.
+    pub map_unit_bytes: Option<u32>,
+    /// What the controller writes to flash to record in its map a write that does not start where
+    /// the previous one ended.
+    #[serde(default)]
+    pub map_bytes_per_write: u32,
     pub write_buffer_bytes: u64,
     /// Whether the controller supports TRIM.
     pub trim: bool,
@@ -152,12 +188,24 @@ pub(crate) struct FlashSpec {
     pub page_bytes: u32,
     /// The time for a die to sense one page (tR).
     pub read_us: f64,
+    /// The time for a die to sense just one map unit, if it can do that faster than a page.
+    pub partial_read_us: Option<f64>,
+    /// The time that a read takes to suspend a die's programs and erases. Without this key, a read
+    /// waits for them.
+    pub suspend_us: Option<f64>,
+    /// The share of all the pages programmed that hold parity.
+    #[serde(default)]
+    pub parity_share: f64,
     /// The time for a die to program one page (tPROG).
     pub program_us: f64,
     /// The time for a die to erase one block (tBERS).
     pub erase_us: f64,
     /// The number of program/erase cycles that a block is rated for.
     pub rated_cycles: u32,
+    /// Whether the model has been scaled down. Its superblocks may then have too few pages to cover
+    /// the dies evenly.
+    #[serde(skip)]
+    pub is_scaled: bool,
 }
 
 /// The `[slc_cache]` table. Free superblocks take the host's writes at one bit per cell, which is
@@ -168,6 +216,11 @@ pub(crate) struct SlcCacheSpec {
     pub bits_per_cell: u32,
     /// The time for a die to program one page in SLC mode.
     pub program_us: f64,
+    /// The most data that the cache holds. Without this key, it takes all the free flash.
+    pub size_bytes: Option<u64>,
+    /// The part of the cache that idle time brings back however full the drive is.
+    #[serde(default)]
+    pub static_bytes: u64,
 }
 
 /// The `[quirks]` table: things that real firmware does, and that no correct FTL would.
@@ -207,6 +260,19 @@ pub(crate) struct PowerSpec {
     /// The extra power that each die draws while it is working.
     #[serde(default)]
     pub die_watts: f64,
+}
+
+/// The `[thermal]` table: how an SSD's power heats it, and how it protects itself.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+pub(crate) struct ThermalSpec {
+    pub ambient_celsius: f64,
+    /// How far above the ambient temperature the SSD settles for each watt that it draws.
+    pub celsius_per_watt: f64,
+    /// The time in which the temperature goes 63% of the way to where it will settle.
+    pub time_constant_s: f64,
+    pub throttle_celsius: f64,
+    /// The limit on reads and writes together while the SSD throttles.
+    pub throttled_mb_per_s: f64,
 }
 
 /// A `[[fault]]` table, which schedules one fault.
@@ -265,6 +331,21 @@ pub(crate) struct BusSpec {
     pub link: LinkSpec,
 }
 
+impl FlashSpec {
+    /// Returns the time that a page of data takes, with its share of the parity, if a page alone
+    /// takes `page_us`.
+    pub fn with_parity_us(&self, page_us: f64) -> f64 {
+        page_us / (1.0 - self.parity_share)
+    }
+}
+
+impl ControllerSpec {
+    /// Returns the bytes of addresses that one entry of the map covers.
+    pub fn unit_bytes(&self) -> u64 {
+        self.map_unit_bytes.map_or(BASE_UNIT_BYTES, u64::from)
+    }
+}
+
 impl DriveSpec {
     /// Returns the drive's medium, or `None` unless it has the tables of exactly one medium.
     fn try_medium(&self) -> Option<MediumSpec<'_>> {
@@ -272,10 +353,14 @@ impl DriveSpec {
         let quirks = &self.quirks;
         match (&self.controller, &self.gc, &self.flash, &self.disk) {
             (Some(controller), Some(gc), Some(flash), None) => {
-                Some(MediumSpec::Ssd(SsdSpec { controller, gc, flash, slc_cache, quirks }))
+                let Self { power, thermal, .. } = *self;
+                let ssd = SsdSpec { controller, gc, flash, slc_cache, quirks, power, thermal };
+                Some(MediumSpec::Ssd(ssd))
             }
             (None, None, None, Some(disk))
-                if slc_cache.is_none() && quirks.sandforce_trim_fault.is_none() =>
+                if slc_cache.is_none()
+                    && self.thermal.is_none()
+                    && quirks.sandforce_trim_fault.is_none() =>
             {
                 Some(MediumSpec::Disk(disk))
             }

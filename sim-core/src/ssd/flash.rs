@@ -1,12 +1,12 @@
 //! The timing of flash: its channels, its dies, and the write buffer in front of them.
 //!
 //! Consecutive pages lie on consecutive dies, whatever the size of a superblock. Each die and each
-//! channel serves operations in the order in which they were *booked* (had their time reserved), so
-//! there is no program or erase suspend, and reads have no priority.
+//! channel serves operations in the order in which they were *booked* (had their time reserved),
+//! except that reads go first if the flash can suspend.
 
-use super::geometry::GRANULE_BYTES;
-use crate::spec::FlashSpec;
-use crate::timing::{Rate, Resource, ns_from_us};
+use super::geometry::Geometry;
+use crate::spec::SsdSpec;
+use crate::timing::{Preemptible, Rate, ns_from_us};
 
 /// The dies, channels and write buffer of one controller. This type tracks only when each of them
 /// is busy. The FTL tracks what the pages hold.
@@ -15,13 +15,17 @@ pub(super) struct Flash {
     dies: Vec<Die>,
     /// A mask that finds a page's die without a division, if the number of dies is a power of two.
     die_mask: Option<u32>,
-    channels: Vec<Resource>,
+    channels: Vec<Preemptible>,
     channel_rate: Rate,
-    /// The time for a whole page to cross a channel.
+    granule_bytes: u64,
+    /// The time for a whole page, and its share of the parity, to cross a channel.
     page_transfer_ns: u64,
     /// The time for a die to sense one page.
     pub read_ns: u64,
-    /// The time for a die to program one page, outside any SLC cache.
+    partial_read_ns: u64,
+    /// What it costs a read to interrupt a die's other work, if it can.
+    suspend_ns: Option<u64>,
+    /// The time for a die to program one page and its share of the parity, outside any SLC cache.
     program_ns: u64,
     /// The time for a die to erase one block.
     erase_ns: u64,
@@ -35,6 +39,9 @@ pub(super) struct Flash {
     last_erase_die: usize,
     /// The die that copied the last page for garbage collection. Copies go round the dies in order.
     last_copy_die: usize,
+    /// The die that programmed the host's last page, if those pages go round the dies in order. They
+    /// do in a scaled model, whose small superblocks would otherwise load the dies unevenly.
+    last_host_die: Option<usize>,
     pub blocks_erased: u64,
     /// The time that the dies have worked, summed over all of them, for the power model.
     pub die_busy_ns: u64,
@@ -43,38 +50,47 @@ pub(super) struct Flash {
 /// One NAND die, and the index of the channel that it is on.
 #[derive(Debug, Clone, Copy)]
 struct Die {
-    resource: Resource,
+    resource: Preemptible,
     channel: usize,
 }
 
 /// Whether a die must sense a page from its cells before a read can transfer data from it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sensing {
-    Needed,
+    WholePage,
+    /// The read needs just one unit, which some flash can sense faster.
+    OneUnit,
     /// The page is still in the die's register from the previous read.
     AlreadyDone,
 }
 
 impl Flash {
-    pub fn new(spec: &FlashSpec, buffer_bytes: u64) -> Self {
+    pub fn new(ssd: SsdSpec, geometry: &Geometry) -> Self {
+        let spec = ssd.flash;
+        let buffer_bytes = ssd.controller.write_buffer_bytes;
         let channels = spec.channels as usize;
         let channel_rate = Rate::from_mb_per_s(spec.channel_mb_per_s);
-        let new_die = |index| Die { resource: Resource::default(), channel: index % channels };
+        let new_die = |index| Die { resource: Preemptible::default(), channel: index % channels };
+        let page_and_parity_bytes = f64::from(spec.page_bytes) / (1.0 - spec.parity_share);
         let buffer_slots = (buffer_bytes / u64::from(spec.page_bytes)) as usize;
         Self {
             dies: (0..spec.dies as usize).map(new_die).collect(),
             die_mask: if spec.dies.is_power_of_two() { Some(spec.dies - 1) } else { None },
-            channels: vec![Resource::default(); channels],
+            channels: vec![Preemptible::default(); channels],
             channel_rate,
-            page_transfer_ns: channel_rate.time_ns(spec.page_bytes.into()),
+            granule_bytes: geometry.granule_bytes(),
+            page_transfer_ns: channel_rate.time_ns(page_and_parity_bytes as u64),
             read_ns: ns_from_us(spec.read_us),
-            program_ns: ns_from_us(spec.program_us),
+            partial_read_ns: ns_from_us(spec.partial_read_us.unwrap_or(spec.read_us)),
+            suspend_ns: spec.suspend_us.map(ns_from_us),
+            program_ns: ns_from_us(spec.with_parity_us(spec.program_us)),
             erase_ns: ns_from_us(spec.erase_us),
             buffer_slot_free_ns: vec![0; buffer_slots],
             next_buffer_slot: 0,
             buffer_accepted_ns: 0,
             last_erase_die: 0,
             last_copy_die: 0,
+            last_host_die: if spec.is_scaled { Some(0) } else { None },
             blocks_erased: 0,
             die_busy_ns: 0,
         }
@@ -84,34 +100,53 @@ impl Flash {
         self.dies.len() as u32
     }
 
-    /// Returns the die that holds `page`, and that die's channel.
+    /// Returns the index of the die that holds `page`.
     #[inline(always)]
-    fn die_and_channel(&mut self, page: u32) -> (&mut Resource, &mut Resource) {
-        let index = match self.die_mask {
-            Some(mask) => page & mask,
-            None => page % self.die_count(),
-        };
-        let die = &mut self.dies[index as usize];
-        (&mut die.resource, &mut self.channels[die.channel])
+    fn die_of(&self, page: u32) -> usize {
+        match self.die_mask {
+            Some(mask) => (page & mask) as usize,
+            None => (page % self.die_count()) as usize,
+        }
     }
 
-    /// Reads `granules` (256-byte pieces of flash) from `page`, and returns the time at which they
-    /// are in the controller.
+    /// Reads `granules` from `page`, and returns the time at which they are in the controller.
     #[inline(always)]
     pub fn read(&mut self, at_ns: u64, page: u32, granules: u32, sensing: Sensing) -> u64 {
         let sense_ns = match sensing {
-            Sensing::Needed => self.read_ns,
+            Sensing::WholePage => self.read_ns,
+            Sensing::OneUnit => self.partial_read_ns,
             Sensing::AlreadyDone => 0,
         };
-        let transfer_ns = self.channel_rate.time_ns(u64::from(granules) * GRANULE_BYTES);
+        let transfer_ns = self.channel_rate.time_ns(u64::from(granules) * self.granule_bytes);
         self.die_busy_ns += sense_ns;
 
-        let (die, channel) = self.die_and_channel(page);
-        let sensed_ns = die.book(at_ns, sense_ns);
-        // The channel is booked from `at_ns`, although the data is not ready until `sensed_ns`. A
-        // booking from `sensed_ns` would keep other dies off the idle channel during the sensing.
-        let channel_done_ns = channel.book(at_ns, transfer_ns);
-        (sensed_ns + transfer_ns).max(channel_done_ns)
+        let index = self.die_of(page);
+        let die = &mut self.dies[index];
+        let channel = &mut self.channels[die.channel];
+        // The channel is booked from `at_ns`, although the data is not ready until it is sensed. A
+        // later booking would keep other dies off the idle channel during the sensing.
+        let Some(suspend_ns) = self.suspend_ns else {
+            let sensed_ns = die.resource.book(at_ns, sense_ns);
+            return (sensed_ns + transfer_ns).max(channel.book(at_ns, transfer_ns));
+        };
+        let suspend_ns = if sensing == Sensing::AlreadyDone { 0 } else { suspend_ns };
+        let sensed_ns = die.resource.preempt(at_ns, sense_ns, suspend_ns);
+        (sensed_ns + transfer_ns).max(channel.preempt(at_ns, transfer_ns, 0))
+    }
+
+    /// Books the programming of one page of the controller's map.
+    pub fn program_map_page(&mut self, at_ns: u64) {
+        self.last_copy_die = next_in_ring(self.last_copy_die, self.dies.len());
+        self.program(at_ns, self.last_copy_die, self.program_ns);
+    }
+
+    /// Sends a page to a die and programs it. Returns the time at which it is on flash.
+    #[inline(always)]
+    fn program(&mut self, at_ns: u64, die_index: usize, program_ns: u64) -> u64 {
+        let die = &mut self.dies[die_index];
+        let transferred_ns = self.channels[die.channel].book(at_ns, self.page_transfer_ns);
+        self.die_busy_ns += program_ns;
+        die.resource.book(transferred_ns, program_ns)
     }
 
     /// Books the copying of `pages` pages for garbage collection. For each page, a die spends
@@ -145,11 +180,14 @@ impl Flash {
         let accepted_ns = at_ns.max(self.buffer_slot_free_ns[slot]).max(self.buffer_accepted_ns);
         self.buffer_accepted_ns = accepted_ns;
 
-        let transfer_ns = self.page_transfer_ns;
-        let (die, channel) = self.die_and_channel(page);
-        let transferred_ns = channel.book(accepted_ns, transfer_ns);
-        self.buffer_slot_free_ns[slot] = die.book(transferred_ns, program_ns);
-        self.die_busy_ns += program_ns;
+        let die_index = match &mut self.last_host_die {
+            None => self.die_of(page),
+            Some(index) => {
+                *index = next_in_ring(*index, self.dies.len());
+                *index
+            }
+        };
+        self.buffer_slot_free_ns[slot] = self.program(accepted_ns, die_index, program_ns);
         accepted_ns
     }
 
@@ -172,7 +210,7 @@ impl Flash {
 
     /// Returns the time by which every die has finished all of its booked work.
     pub fn all_dies_free_ns(&self) -> u64 {
-        self.dies.iter().map(|die| die.resource.free_ns).max().unwrap_or(0)
+        self.dies.iter().map(|die| die.resource.free_ns()).max().unwrap_or(0)
     }
 
     /// Erases `blocks` blocks, spread over the dies. Returns the time at which the last is erased.

@@ -1,7 +1,6 @@
 //! Write frontiers. A frontier is the position in an open superblock at which the next data goes.
 //!
-//! A *superblock* is a group of flash blocks that is filled and erased as one. Space is counted in
-//! *granules* of 256 bytes.
+//! [`super::geometry`] defines *superblock* and *granule*.
 
 use std::hint::select_unpredictable;
 

@@ -1,9 +1,8 @@
 //! The flash translation layer (FTL): page-level mapping, TRIM, flushes, and the allocation of
 //! superblocks. Garbage collection (GC) is in [`super::gc`].
 //!
-//! A *unit* is 4 KiB of the host's addresses, and a *granule* is 256 bytes of flash. A *superblock*
-//! is a group of blocks that is filled and erased as one. [`super::geometry`] has the details. A
-//! *frontier* is the position in an open superblock at which the next data goes.
+//! [`super::geometry`] defines *unit*, *granule* and *superblock*. A *frontier* is the position in an
+//! open superblock at which the next data goes.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,6 +14,7 @@ use super::gc::GcState;
 use super::geometry::{GRANULES_PER_UNIT, Geometry};
 use super::l2p::{L2pEntry, L2pMap};
 use super::reverse_map::ReverseMap;
+use super::slc_cache::SlcCache;
 use super::superblocks::SuperblockTable;
 use crate::command::StampMode;
 use crate::spec::{SsdSpec, VictimPolicy};
@@ -23,7 +23,7 @@ use crate::spec::{SsdSpec, VictimPolicy};
 /// into, or it could never free another superblock.
 const SUPERBLOCKS_KEPT_FOR_GC: usize = 1;
 
-/// A log-structured FTL, which maps each 4 KiB unit separately.
+/// A log-structured FTL, which maps each unit separately.
 ///
 /// # Calling contract
 ///
@@ -67,8 +67,7 @@ pub(super) struct Ftl {
     stamp_mode: StampMode,
     /// The mode of the flash outside the SLC cache, in which cells hold all their bits.
     pub native_mode: CellMode,
-    /// The mode of the SLC cache, if the drive has one.
-    slc_mode: Option<CellMode>,
+    pub slc_cache: Option<SlcCache>,
     /// The frontier for the host's writes.
     pub host_frontier: WriteFrontier,
     /// The frontier for the data that GC moves, which is kept apart from newly written data.
@@ -83,14 +82,13 @@ impl Ftl {
     pub fn new(spec: SsdSpec, capacity_bytes: u64, stamp_mode: StampMode) -> io::Result<Self> {
         let geometry = Geometry::new(capacity_bytes, spec);
         let superblocks = geometry.superblocks as usize;
-        let native_mode = CellMode::new(&geometry, spec.flash.program_us, 1);
-        let slc_mode =
-            spec.slc_cache.map(|slc| CellMode::new(&geometry, slc.program_us, slc.bits_per_cell));
+        let native_mode =
+            CellMode::new(&geometry, spec.flash.with_parity_us(spec.flash.program_us), 1);
         Ok(Self {
-            flash: Flash::new(spec.flash, spec.controller.write_buffer_bytes),
+            flash: Flash::new(spec, &geometry),
             geometry,
             page_bits: geometry.page_bits(),
-            l2p: L2pMap::new(geometry.units)?,
+            l2p: L2pMap::new(geometry.units, geometry.entry_format)?,
             reverse_maps: vec![ReverseMap::default(); superblocks],
             superblocks: SuperblockTable::new(superblocks, spec.gc.policy),
             free_superblocks: (0..superblocks as u32).collect(),
@@ -100,7 +98,7 @@ impl Ftl {
             victim_policy: spec.gc.policy,
             stamp_mode,
             native_mode,
-            slc_mode,
+            slc_cache: spec.slc_cache.map(|cache| SlcCache::new(cache, &geometry, spec.flash)),
             host_frontier: WriteFrontier::default(),
             gc_frontier: WriteFrontier::default(),
             previous_host_frontier: WriteFrontier::default(),
@@ -116,7 +114,7 @@ impl Ftl {
     /// Returns the stamp (the stand-in for the data) of the write that `unit` holds, if it is
     /// mapped and stamps are kept.
     pub fn stamp(&self, unit: u32) -> Option<u64> {
-        let page = self.l2p.get(unit).page()?;
+        let page = self.l2p.get(unit).page(self.l2p.format)?;
         let superblock = page >> self.page_bits;
         if let Some(stamp) = self.gc.stamp_awaiting_move(superblock, unit) {
             return Some(stamp);
@@ -128,15 +126,17 @@ impl Ftl {
     /// unit takes no time.
     #[inline]
     pub fn read(&mut self, at_ns: u64, units: Range<u32>) -> u64 {
+        let format = self.l2p.format;
+        let first_sensing = if units.len() == 1 { Sensing::OneUnit } else { Sensing::WholePage };
         let mut done_ns = at_ns;
         let mut previous_page = None;
         for unit in units {
             let entry = self.l2p.get(unit);
-            let Some(page) = entry.page() else { continue };
+            let Some(page) = entry.page(format) else { continue };
             let sensing =
-                if previous_page == Some(page) { Sensing::AlreadyDone } else { Sensing::Needed };
+                if previous_page == Some(page) { Sensing::AlreadyDone } else { first_sensing };
             previous_page = Some(page);
-            done_ns = done_ns.max(self.flash.read(at_ns, page, entry.granules(), sensing));
+            done_ns = done_ns.max(self.flash.read(at_ns, page, entry.granules(format), sensing));
         }
         done_ns
     }
@@ -227,17 +227,18 @@ impl Ftl {
     pub fn unmap(&mut self, units: Range<u32>) {
         // Neighbouring units are mostly in the same superblock. Their sizes are added up, so that
         // the superblock's valid count is updated only once.
+        let format = self.l2p.format;
         let mut pending_superblock = 0;
         let mut pending_granules = 0;
         for entry in self.l2p.entries_mut(units) {
-            let Some(page) = entry.page() else { continue };
+            let Some(page) = entry.page(format) else { continue };
             let superblock = page >> self.page_bits;
             if superblock != pending_superblock && pending_granules > 0 {
                 self.superblocks.remove_valid(pending_superblock, pending_granules);
                 pending_granules = 0;
             }
             pending_superblock = superblock;
-            pending_granules += entry.granules();
+            pending_granules += entry.granules(format);
             *entry = L2pEntry::UNMAPPED;
         }
         if pending_granules > 0 {
@@ -265,6 +266,9 @@ impl Ftl {
         self.gc_frontier = WriteFrontier::default();
         self.previous_host_frontier = WriteFrontier::default();
         self.gc.reset();
+        if let Some(cache) = &mut self.slc_cache {
+            cache.clear();
+        }
 
         let blocks = superblocks * u64::from(self.geometry.blocks_per_superblock);
         self.flash.erase_blocks(at_ns, blocks)
@@ -297,10 +301,11 @@ impl Ftl {
         self.superblocks.add_valid(superblock, total_granules);
         self.host_granules += u64::from(total_granules);
 
+        let format = self.l2p.format;
         for entry in self.l2p.entries_mut(units) {
             debug_assert!(*entry == L2pEntry::UNMAPPED, "a unit's old copy is invalidated first");
             let page = frontier.page;
-            *entry = L2pEntry::new(page, granules_per_unit);
+            *entry = L2pEntry::new(page, granules_per_unit, format);
             let filled_page = frontier.advance(granules_per_unit, self.geometry.granules_per_page);
             if filled_page {
                 at_ns = self.flash.program_buffered(at_ns, page, frontier.mode.program_ns);
@@ -331,18 +336,26 @@ impl Ftl {
         while self.free_superblocks.len() <= SUPERBLOCKS_KEPT_FOR_GC {
             self.run_foreground_gc(at_ns, self.native_mode.superblock_granules);
         }
-        let mode = match self.slc_mode {
-            Some(slc_mode) if self.has_room_for_slc_cache() => slc_mode,
-            _ => self.native_mode,
-        };
-        self.host_frontier = self.open_superblock(mode);
+        let is_flash_free = self.has_free_flash();
+        match &mut self.slc_cache {
+            Some(cache) if is_flash_free && !cache.is_full() => {
+                cache.add(self.free_superblocks[0]);
+                let mode = cache.mode;
+                self.host_frontier = self.open_superblock(mode);
+            }
+            _ => self.host_frontier = self.open_superblock(self.native_mode),
+        }
+    }
+
+    /// Returns how many more superblocks are free than the reserve needs.
+    pub fn free_above_reserve(&self) -> usize {
+        self.free_superblocks.len().saturating_sub(self.geometry.reserve_superblocks as usize)
     }
 
     /// Returns whether a superblock can be used as SLC cache without GC having to copy data to free
-    /// another superblock in its place. The cache has no fixed size, and grows for as long as this
-    /// is true.
-    fn has_room_for_slc_cache(&self) -> bool {
-        if self.free_superblocks.len() > self.geometry.reserve_superblocks as usize {
+    /// another superblock in its place.
+    fn has_free_flash(&self) -> bool {
+        if self.free_above_reserve() > 0 {
             return true;
         }
         let next_victim = self.superblocks.peek_victim();
@@ -380,6 +393,9 @@ impl Ftl {
             "the victim is not free already"
         );
         self.reverse_maps[victim as usize].clear();
+        if let Some(cache) = &mut self.slc_cache {
+            cache.remove(victim);
+        }
         self.flash.erase_blocks(at_ns, self.geometry.blocks_per_superblock.into());
         self.free_superblocks.push_back(victim);
     }

@@ -1,8 +1,8 @@
 //! Garbage collection (GC), which frees a victim superblock by moving its valid data elsewhere.
 //!
-//! A *superblock* is a group of blocks that is filled and erased as one. A *unit* is 4 KiB of the
-//! host's addresses, and an *extent* is a range of consecutive units. A *granule* is 256 bytes of
-//! flash. To *book* the flash's time is to reserve its dies and channels for an operation.
+//! [`super::geometry`] defines *superblock*, *unit* and *granule*. An *extent* is a range of
+//! consecutive units. To *book* the flash's time is to reserve its dies and channels for an
+//! operation.
 //!
 //! Foreground GC is paced by the host's writes: each write makes GC copy a proportional share of
 //! the victim. Idle GC runs while the drive has no commands, if the model enables it.
@@ -17,7 +17,7 @@ use std::hint::select_unpredictable;
 use super::frontier::WriteFrontier;
 use super::ftl::Ftl;
 use super::geometry::GRANULES_PER_UNIT;
-use super::l2p::L2pEntry;
+use super::l2p::{EntryFormat, L2pEntry};
 use super::reverse_map::{Extent, ReverseMap};
 use crate::spec::SsdSpec;
 
@@ -32,6 +32,10 @@ const MAX_CHUNK_EXTENTS: usize = 16;
 /// drive is erased. The fault starts once valid data takes up this fraction of the drive's
 /// capacity, which only incompressible data can do.
 const TRIM_FAULT_FULLNESS: f64 = 0.99;
+
+/// To make room for a static SLC cache, idle GC collects a superblock that is up to this full. A
+/// fuller one would cost too much wear for the room that it gives.
+const STATIC_CACHE_UP_TO_VALID: f64 = 0.95;
 
 /// A page number that is in no superblock.
 const NO_PAGE: u32 = u32::MAX;
@@ -54,6 +58,8 @@ pub(super) struct GcState {
     pub collection: Option<Collection>,
     /// Idle GC leaves a superblock alone if it has more valid data than this.
     idle_max_valid_granules: u32,
+    /// The same limit while the static part of the SLC cache lacks room.
+    static_cache_max_valid_granules: u32,
     /// The least that GC copies from each victim while the SandForce TRIM fault is active. This is
     /// `None` if the model does not have that quirk.
     trim_fault_min_granules: Option<u32>,
@@ -102,6 +108,7 @@ impl GcState {
         Self {
             collection: None,
             idle_max_valid_granules: spec.gc.idle.map_or(0, |idle| to_granules(idle.up_to_valid)),
+            static_cache_max_valid_granules: to_granules(STATIC_CACHE_UP_TO_VALID),
             trim_fault_min_granules: spec.quirks.sandforce_trim_fault.map(to_granules),
             is_trim_fault_active: false,
             pages_copied: 0,
@@ -154,7 +161,7 @@ impl Ftl {
         }
         if !self.gc.is_collecting()
             && let Some(victim) = self.superblocks.peek_victim()
-            && self.superblocks.valid_granules(victim) <= self.gc.idle_max_valid_granules
+            && self.is_worth_collecting_when_idle(victim)
         {
             self.start_collection();
         }
@@ -165,6 +172,20 @@ impl Ftl {
         collection.debt = collection.granules_to_gain.max(1) * i64::from(step_granules);
         self.pay_gc_debt(at_ns);
         true
+    }
+
+    /// Returns whether idle GC takes `victim`. It takes nearly any, to make room for the static part
+    /// of an SLC cache.
+    fn is_worth_collecting_when_idle(&self, victim: u32) -> bool {
+        let valid_granules = self.superblocks.valid_granules(victim);
+        if self
+            .slc_cache
+            .as_ref()
+            .is_some_and(|cache| cache.lacks_static_room(self.free_above_reserve()))
+        {
+            return valid_granules <= self.gc.static_cache_max_valid_granules;
+        }
+        valid_granules <= self.gc.idle_max_valid_granules
     }
 
     /// Books the flash's time for the rest of the current chunk, ahead of the host's pace.
@@ -314,6 +335,7 @@ impl Ftl {
         );
 
         let mut mover = UnitMover {
+            format: self.l2p.format,
             l2p_entries: self.l2p.entries_mut(0..self.geometry.units as u32),
             victim,
             page_bits: self.page_bits,
@@ -351,6 +373,7 @@ impl Ftl {
 struct UnitMover<'a> {
     /// The whole L2P map, indexed by unit.
     l2p_entries: &'a mut [L2pEntry],
+    format: EntryFormat,
     victim: u32,
     page_bits: u32,
     granules_per_page: u32,
@@ -410,11 +433,12 @@ impl UnitMover<'_> {
     #[inline(always)]
     fn move_if_valid(&mut self, unit: u32) -> bool {
         let entry = &mut self.l2p_entries[unit as usize];
-        let page = entry.page().unwrap_or(NO_PAGE);
+        let page = entry.page(self.format).unwrap_or(NO_PAGE);
         let is_valid = page >> self.page_bits == self.victim;
 
-        let granules = select_unpredictable(is_valid, entry.granules(), 0);
-        let moved_entry = L2pEntry::new(self.frontier.page, entry.granules());
+        let unit_granules = entry.granules(self.format);
+        let granules = select_unpredictable(is_valid, unit_granules, 0);
+        let moved_entry = L2pEntry::new(self.frontier.page, unit_granules, self.format);
         *entry = select_unpredictable(is_valid, moved_entry, *entry);
         self.frontier.advance(granules, self.granules_per_page);
 

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::Ssd;
 use super::ftl::Ftl;
-use super::geometry::UNIT_BYTES;
+use super::geometry::BASE_UNIT_BYTES;
 use crate::command::{Command, StampMode};
 use crate::link::ArrivalTimes;
 use crate::model::Model;
@@ -67,8 +67,9 @@ impl Ftl {
         let mut mapped_granules = vec![0; self.geometry.superblocks as usize];
         for unit in 0..self.geometry.units as u32 {
             let entry = self.l2p.get(unit);
-            if let Some(page) = entry.page() {
-                mapped_granules[(page >> self.page_bits) as usize] += entry.granules();
+            if let Some(page) = entry.page(self.l2p.format) {
+                mapped_granules[(page >> self.page_bits) as usize] +=
+                    entry.granules(self.l2p.format);
             }
         }
         for (superblock, mapped) in (0..).zip(mapped_granules) {
@@ -91,7 +92,7 @@ impl Ftl {
         }
 
         for unit in 0..self.geometry.units as u32 {
-            let Some(page) = self.l2p.get(unit).page() else { continue };
+            let Some(page) = self.l2p.get(unit).page(self.l2p.format) else { continue };
             let superblock = (page >> self.page_bits) as usize;
             let is_listed = listed_extents[superblock].iter().any(|units| units.contains(&unit));
             assert!(is_listed, "the reverse map of superblock {superblock} lacks unit {unit}");
@@ -110,7 +111,7 @@ impl Ftl {
 
 /// The capacity of the test's drive, which has 20 superblocks of 32 units each.
 const UNITS: u64 = 400;
-const CAPACITY_BYTES: u64 = UNITS * UNIT_BYTES;
+const CAPACITY_BYTES: u64 = UNITS * BASE_UNIT_BYTES;
 
 /// Generates a tiny SSD, with any mix of the mechanisms that move data.
 fn tiny_model() -> impl Strategy<Value = Model> {
@@ -125,7 +126,7 @@ fn tiny_model() -> impl Strategy<Value = Model> {
     let optional_keys = prop::sample::subsequence(optional_keys, 0..=4);
 
     (page_bytes, policy, optional_keys).prop_map(|(page_bytes, policy, optional_keys)| {
-        let pages_per_block = 32 * UNIT_BYTES / page_bytes;
+        let pages_per_block = 32 * BASE_UNIT_BYTES / page_bytes;
         let optional_keys = optional_keys.join("\n");
         let text = format!(
             "name = 'tiny'
@@ -164,7 +165,7 @@ fn any_command() -> impl Strategy<Value = Command> {
         })
     };
     prop_oneof![
-        1600 => (0..UNITS).prop_map(|unit| Command::write(unit * UNIT_BYTES, UNIT_BYTES)),
+        1600 => (0..UNITS).prop_map(|unit| Command::write(unit * BASE_UNIT_BYTES, BASE_UNIT_BYTES)),
         150 => (byte_range(), 0.0..=1.0f32).prop_map(|((offset, bytes), share)| {
             Command::write(offset, bytes).compressing_to(share)
         }),

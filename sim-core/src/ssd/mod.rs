@@ -2,8 +2,7 @@
 //!
 //! This file is the controller, which turns a command into operations of the [`ftl`]. The FTL and
 //! its garbage collector ([`gc`]) decide where data goes, and [`flash`] works out how long that
-//! takes. [`geometry`] defines the words that they all use, such as *unit* (4 KiB of the host's
-//! addresses) and *granule* (256 bytes of flash).
+//! takes. [`geometry`] defines the words that they all use, such as *unit* and *granule*.
 
 mod flash;
 mod frontier;
@@ -14,16 +13,22 @@ mod geometry;
 mod invariants;
 mod l2p;
 mod prefetch;
+mod read_ahead;
 mod reverse_map;
+mod slc_cache;
+mod stamps;
 mod superblocks;
+mod thermal;
 
+use std::collections::BTreeMap;
 use std::io;
-use std::ops::Range;
 
-pub(crate) use geometry::{Geometry, UNIT_BYTES};
+pub(crate) use geometry::{BASE_UNIT_BYTES, Geometry};
 
 use self::ftl::Ftl;
-use self::geometry::{GRANULE_BYTES, GRANULES_PER_UNIT};
+use self::geometry::GRANULES_PER_UNIT;
+use self::read_ahead::ReadAhead;
+use self::thermal::{Activity, Thermal};
 use crate::command::{Command, Counters, INCOMPRESSIBLE, Op, StampMode};
 use crate::link::ArrivalTimes;
 use crate::spec::SsdSpec;
@@ -51,6 +56,16 @@ const NEVER_NS: u64 = u64::MAX;
 pub(crate) struct Ssd {
     controller: Resource,
     command_ns: u64,
+    write_command_ns: u64,
+    write_latency_ns: u64,
+    read_unit_ns: u64,
+    read_ahead: Option<ReadAhead>,
+    journal: MapJournal,
+    parity_share: f64,
+    thermal: Option<Thermal>,
+    /// The stamp of each 4 KiB that has been written, if stamps are kept and a unit is larger than
+    /// that. The FTL has only one stamp for each unit.
+    fine_stamps: Option<BTreeMap<u64, u64>>,
     /// The stage that turns a write's data into what goes on the flash, for example by compressing
     /// it. It works in parallel with the controller's handling of commands.
     encoder: Resource,
@@ -74,6 +89,18 @@ pub(crate) struct Ssd {
     pub busy_ns: u64,
 }
 
+/// The changes to the map that the controller keeps on flash, so as to find its data after a restart.
+/// They have flash of their own, which needs no garbage collection.
+#[derive(Debug, Default)]
+struct MapJournal {
+    bytes_per_write: u64,
+    /// The address at which the previous write ended. A write that starts there only lengthens the
+    /// last entry.
+    next_offset: u64,
+    bytes_in_page: u64,
+    bytes_written: u64,
+}
+
 impl Ssd {
     /// Builds an empty SSD. Fails if address space for its logical-to-physical (L2P) map cannot be
     /// reserved.
@@ -81,9 +108,28 @@ impl Ssd {
         let SsdSpec { controller, flash, gc, .. } = spec;
         let min_granules = controller.compresses_to.unwrap_or(1.0) * f64::from(GRANULES_PER_UNIT);
         let blocks = u64::from(flash.dies) * u64::from(flash.blocks_per_die);
+        let data_blocks = (blocks as f64 * (1.0 - flash.parity_share)) as u64;
+        let needs_fine_stamps =
+            stamp_mode != StampMode::Discard && controller.unit_bytes() > BASE_UNIT_BYTES;
         Ok(Self {
             controller: Resource::default(),
             command_ns: ns_from_us(controller.command_us),
+            write_command_ns: ns_from_us(
+                controller.write_command_us.unwrap_or(controller.command_us),
+            ),
+            write_latency_ns: ns_from_us(controller.write_latency_us),
+            read_unit_ns: ns_from_us(controller.read_unit_us),
+            read_ahead: controller.read_ahead_bytes.map(ReadAhead::new),
+            journal: MapJournal {
+                bytes_per_write: controller.map_bytes_per_write.into(),
+                ..MapJournal::default()
+            },
+            parity_share: flash.parity_share,
+            thermal: spec
+                .thermal
+                .zip(spec.power)
+                .map(|(thermal, power)| Thermal::new(thermal, power)),
+            fine_stamps: if needs_fine_stamps { Some(BTreeMap::new()) } else { None },
             encoder: Resource::default(),
             encode_rate: Rate::from_mb_per_s(controller.encode_mb_per_s.unwrap_or(f64::INFINITY)),
             min_granules_per_unit: (min_granules.ceil() as u32).max(1),
@@ -92,21 +138,33 @@ impl Ssd {
             ignores_flush: spec.quirks.ignores_flush,
             volatile: VolatileBuffer::for_mode(stamp_mode),
             ftl: Ftl::new(spec, capacity_bytes, stamp_mode)?,
-            rated_erases: blocks * u64::from(flash.rated_cycles),
+            rated_erases: data_blocks * u64::from(flash.rated_cycles),
             idle_gc_delay_ns: gc.idle.map_or(NEVER_NS, |idle| ns_from_us(idle.after_ms * 1e3)),
             next_idle_gc_ns: NEVER_NS,
             busy_ns: 0,
         })
     }
 
-    /// Adds this SSD's flash writes, erases and wear to the `counters` of its drive.
-    pub fn add_flash_counters(&self, counters: &mut Counters) {
+    /// Adds this SSD's flash writes, erases, wear and heat to the `counters` of its drive.
+    pub fn add_counters(&self, now_ns: u64, counters: &mut Counters) {
+        let granule_bytes = self.ftl.geometry.granule_bytes();
+        let data_bytes = self.ftl.granules_written() * granule_bytes + self.journal.bytes_written;
+        let parity_bytes = data_bytes as f64 * self.parity_share / (1.0 - self.parity_share);
+        counters.flash_bytes_written += data_bytes + parity_bytes as u64;
+        counters.flash_bytes_valid += self.ftl.superblocks.total_valid_granules() * granule_bytes;
+
         let blocks_erased = self.ftl.flash.blocks_erased;
         let wear_ppm = blocks_erased.saturating_mul(1_000_000) / self.rated_erases;
-        counters.flash_bytes_written += self.ftl.granules_written() * GRANULE_BYTES;
-        counters.flash_bytes_valid += self.ftl.superblocks.total_valid_granules() * GRANULE_BYTES;
         counters.blocks_erased += blocks_erased;
         counters.wear_ppm = counters.wear_ppm.max(wear_ppm);
+
+        if let Some(thermal) = &self.thermal {
+            thermal.add_counters(self.activity(now_ns), counters);
+        }
+    }
+
+    fn activity(&self, now_ns: u64) -> Activity {
+        Activity { now_ns, busy_ns: self.busy_ns, die_busy_ns: self.die_busy_ns() }
     }
 
     /// Returns the time that the dies have worked, summed over all of them.
@@ -114,17 +172,10 @@ impl Ssd {
         self.ftl.flash.die_busy_ns
     }
 
-    /// Returns the stamp (the stand-in for the data) of the write that `offset` holds, if it holds
-    /// one and stamps are kept.
-    pub fn stamp_at(&self, offset: u64) -> Option<u64> {
-        let unit = u32::try_from(offset / UNIT_BYTES).ok()?;
-        self.ftl.stamp(unit)
-    }
-
     /// Asks the CPU to prefetch the first L2P entry of a command that will be executed soon.
     #[inline]
     pub fn prefetch_l2p_entry(&self, command: &Command) {
-        self.ftl.l2p.prefetch((command.offset / UNIT_BYTES) as u32);
+        self.ftl.l2p.prefetch((command.offset >> self.ftl.geometry.unit_bits) as u32);
     }
 
     /// Returns the earliest time at which any command other than a read can finish. The write
@@ -153,18 +204,25 @@ impl Ssd {
     pub fn execute(&mut self, arrival: ArrivalTimes, command: &Command, overhead: Overhead) -> u64 {
         self.run_idle_gc(arrival.head_ns);
 
+        let mut start_ns = arrival.head_ns;
+        if self.thermal.is_some() {
+            start_ns = self.throttle(start_ns, command);
+        }
+
         // The controller decodes the command while the data is still arriving.
-        let overhead_ns = overhead.time_ns(self.command_ns);
-        let decoded_ns = self.book_controller(arrival.head_ns, overhead_ns);
+        let command_ns =
+            if command.op == Op::Write { self.write_command_ns } else { self.command_ns };
+        let overhead_ns = overhead.time_ns(command_ns);
+        let decoded_ns = self.book_controller(start_ns, overhead_ns);
         let received_ns = decoded_ns.max(arrival.tail_ns);
 
         let done_ns = match command.op {
-            Op::Read => self.ftl.read(received_ns, touched_units(command)),
-            Op::Write if self.volatile.is_some() => {
-                self.write_through_buffer(command, overhead_ns, decoded_ns, received_ns, arrival)
+            Op::Read => self.read(received_ns, command, overhead),
+            Op::Write if self.volatile.is_some() || self.fine_stamps.is_some() => {
+                self.write_with_records(command, overhead_ns, decoded_ns, received_ns, arrival)
             }
             Op::Write => self.write(command, overhead_ns, decoded_ns, received_ns),
-            Op::Trim => self.trim(received_ns, whole_units(command)),
+            Op::Trim => self.trim(received_ns, command),
             Op::Flush => self.flush(received_ns),
             Op::Erase => self.erase(received_ns),
         };
@@ -172,7 +230,34 @@ impl Ssd {
         done_ns
     }
 
-    /// Executes a write, and returns the time at which the write buffer has accepted it.
+    /// Returns the time at which an SSD that may be too hot lets a command begin.
+    #[inline(never)]
+    fn throttle(&mut self, at_ns: u64, command: &Command) -> u64 {
+        let activity = self.activity(at_ns);
+        let thermal = self.thermal.as_mut().expect("the model has a temperature");
+        let data_bytes = if command.op == Op::Trim { 0 } else { command.bytes };
+        thermal.admit(activity, data_bytes)
+    }
+
+    /// Executes a read, and returns the time at which its data is in the controller.
+    #[inline(always)]
+    fn read(&mut self, mut at_ns: u64, command: &Command, overhead: Overhead) -> u64 {
+        if let Some(read_ahead) = &mut self.read_ahead
+            && let Some(ready_ns) = read_ahead.serve(at_ns, command, overhead, &mut self.ftl)
+        {
+            return ready_ns;
+        }
+
+        let units = self.ftl.geometry.touched_units(command.offset, command.bytes);
+        if self.read_unit_ns > 0 {
+            // The command's own overhead covers its first unit.
+            let further_units = units.len() as u64 - u64::from(overhead == Overhead::Charged);
+            at_ns = self.book_controller(at_ns, further_units * self.read_unit_ns);
+        }
+        self.ftl.read(at_ns, units)
+    }
+
+    /// Executes a write, and returns the time at which the drive says that it is done.
     ///
     /// The controller has spent `overhead_ns` on the command, ending at `decoded_ns`. By
     /// `received_ns`, all of the data has arrived too.
@@ -184,10 +269,13 @@ impl Ssd {
         decoded_ns: u64,
         received_ns: u64,
     ) -> u64 {
-        let units = touched_units(command);
+        let geometry = &self.ftl.geometry;
+        let units = geometry.touched_units(command.offset, command.bytes);
+        let whole = geometry.whole_units(command.offset, command.bytes);
         let granules_per_unit = self.granules_per_unit(command);
 
-        let stored_bytes = units.len() as u64 * u64::from(granules_per_unit) * GRANULE_BYTES;
+        let stored_bytes =
+            units.len() as u64 * u64::from(granules_per_unit) * geometry.granule_bytes();
         let encode_ns = self.encode_rate.time_ns(stored_bytes);
         // The controller counts as busy for the longer of the overhead and the encoding. The
         // overhead has been counted already, so only the excess is added.
@@ -195,13 +283,34 @@ impl Ssd {
         let mut ready_ns = self.encoder.book(decoded_ns, encode_ns).max(received_ns);
 
         // A partly written unit at either end must be read first, to keep the rest of its data.
-        let whole = whole_units(command);
         if units != whole {
             ready_ns = ready_ns.max(self.ftl.read(received_ns, units.start..whole.start));
             ready_ns = ready_ns.max(self.ftl.read(received_ns, whole.end..units.end));
             self.read_modify_write_ready_ns = self.read_modify_write_ready_ns.max(ready_ns);
         }
-        self.ftl.write(ready_ns, units, granules_per_unit, command.stamp)
+        let accepted_ns = self.ftl.write(ready_ns, units, granules_per_unit, command.stamp);
+        if self.journal.bytes_per_write > 0 {
+            self.record_in_journal(accepted_ns, command);
+        }
+        accepted_ns + self.write_latency_ns
+    }
+
+    /// Adds a write to the map's journal, and programs each page of the journal that this fills.
+    #[inline(never)]
+    fn record_in_journal(&mut self, at_ns: u64, write: &Command) {
+        let journal = &mut self.journal;
+        if write.offset != journal.next_offset {
+            journal.bytes_in_page += journal.bytes_per_write;
+        }
+        journal.next_offset = write.offset + write.bytes;
+
+        let geometry = &self.ftl.geometry;
+        let page_bytes = u64::from(geometry.granules_per_page) * geometry.granule_bytes();
+        while journal.bytes_in_page >= page_bytes {
+            journal.bytes_in_page -= page_bytes;
+            journal.bytes_written += page_bytes;
+            self.ftl.flash.program_map_page(at_ns);
+        }
     }
 
     /// Returns the space that each unit of a write takes, once it is compressed.
@@ -212,65 +321,22 @@ impl Ssd {
             .max(self.min_granules_per_unit)
     }
 
-    /// Executes a write as [`write`](Self::write) does, and records when it is safe from a power cut.
-    #[inline(never)]
-    fn write_through_buffer(
-        &mut self,
-        command: &Command,
-        overhead_ns: u64,
-        decoded_ns: u64,
-        received_ns: u64,
-        arrival: ArrivalTimes,
-    ) -> u64 {
-        let mut volatile = self.volatile.take().expect("the simulation has power cuts");
-        volatile.forget_safe(arrival.head_ns);
-        let units = touched_units(command);
-        for unit in units.clone() {
-            volatile.push(unit.into(), self.ftl.stamp(unit));
-        }
-
-        let page_before = self.ftl.host_frontier.page;
-        let accepted_ns = self.write(command, overhead_ns, decoded_ns, received_ns);
-        let frontier = self.ftl.host_frontier;
-        if self.power_loss_protection {
-            // Writes become safe in order, but need not complete in order. So the capacitors must
-            // cover a write from its arrival, or it would hold back one that has completed.
-            volatile.make_safe(arrival.tail_ns, 0);
-        } else if frontier.page != page_before {
-            let in_open_page =
-                frontier.granules_in_page.div_ceil(self.granules_per_unit(command)) as usize;
-            volatile.make_safe(self.ftl.flash.last_page_programmed_ns(), in_open_page);
-        }
-        self.volatile = Some(volatile);
-        accepted_ns
-    }
-
-    /// Turns the power on again, and takes back the writes that were in the buffer when it was cut.
-    pub fn restore_power(&mut self, now_ns: u64) {
-        let Some(volatile) = &mut self.volatile else { return };
-        for lost in volatile.restore_power() {
-            let unit = lost.unit as u32;
-            match lost.old_stamp {
-                // The old copy may have been collected already, so it is written anew.
-                Some(stamp) => {
-                    self.ftl.write(now_ns, unit..unit + 1, GRANULES_PER_UNIT, stamp);
-                }
-                None => self.ftl.unmap(unit..unit + 1),
-            }
-        }
-    }
-
     #[cold]
     fn erase(&mut self, at_ns: u64) -> u64 {
         if let Some(volatile) = &mut self.volatile {
             volatile.clear();
         }
+        if let Some(stamps) = &mut self.fine_stamps {
+            stamps.clear();
+        }
         self.ftl.erase_all(at_ns)
     }
 
-    /// Unmaps `units`, and returns the time at which the TRIM finishes.
+    /// Unmaps the units that a TRIM covers, and returns the time at which it finishes.
     #[inline]
-    fn trim(&mut self, at_ns: u64, units: Range<u32>) -> u64 {
+    fn trim(&mut self, at_ns: u64, command: &Command) -> u64 {
+        let units = self.ftl.geometry.whole_units(command.offset, command.bytes);
+        self.forget_fine_stamps(&units);
         let duration_ns = units.len() as u64 * TRIM_NS_PER_UNIT;
         self.ftl.unmap(units);
 
@@ -303,20 +369,4 @@ impl Ssd {
         self.busy_ns += duration_ns;
         self.controller.book(earliest_ns, duration_ns)
     }
-}
-
-/// Returns the units that `command` overlaps, wholly or in part.
-#[inline(always)]
-fn touched_units(command: &Command) -> Range<u32> {
-    let start = command.offset / UNIT_BYTES;
-    let end = (command.offset + command.bytes).div_ceil(UNIT_BYTES);
-    start as u32..end as u32
-}
-
-/// Returns the units that `command` covers completely. The range may be empty.
-#[inline(always)]
-fn whole_units(command: &Command) -> Range<u32> {
-    let start = command.offset.div_ceil(UNIT_BYTES);
-    let end = (command.offset + command.bytes) / UNIT_BYTES;
-    start as u32..end.max(start) as u32
 }

@@ -1,6 +1,5 @@
 //! The reverse (physical-to-logical) map, which lists the units that were written to a superblock.
-//! A *unit* is 4 KiB of the host's addresses, and a *superblock* is a group of flash blocks that is
-//! filled and erased as one.
+//! [`super::geometry`] defines *unit* and *superblock*.
 //!
 //! Garbage collection reads the reverse map of its victim superblock, to learn which entries of the
 //! logical-to-physical (L2P) map may point into the victim. Overwriting or trimming a unit does not

@@ -1,7 +1,6 @@
 //! The count of valid data in each superblock, and the choice of a victim for garbage collection.
 //!
-//! A *superblock* is a group of flash blocks that is filled and erased as one. Data is counted in
-//! *granules* of 256 bytes.
+//! [`super::geometry`] defines *superblock* and *granule*.
 
 use std::collections::VecDeque;
 

@@ -41,11 +41,9 @@ fn an_impossible_model_is_refused_with_its_key() {
         ("capacity_bytes", "1000", "`capacity_bytes` must be a positive multiple"),
         ("capacity_bytes", "17_592_186_044_416", "`capacity_bytes` is over 8 TiB"),
         ("flash.dies", "0", "`flash.dies` is 0"),
-        (
-            "flash.blocks_per_die",
-            "100_000",
-            "`flash.blocks_per_die` gives one controller more pages",
-        ),
+        ("controller.map_unit_bytes", "8192", "`controller.map_unit_bytes` must be a power of two"),
+        ("flash.parity_share", "0.9", "`flash.parity_share` is 0.9"),
+        ("host", "{ command_us = -1 }", "`host.command_us` is -1"),
         ("flash.page_bytes", "6000", "`flash.page_bytes` must be a power of two"),
         ("flash.read_us", "nan", "`flash.read_us` is NaN"),
         ("flash.die", "4", "unknown key `die`; did you mean `dies`?"),
@@ -60,6 +58,16 @@ fn an_impossible_model_is_refused_with_its_key() {
         let error = Model::parse(&edited_text("textbook", &[(key, value)])).unwrap_err();
         assert!(error.to_string().contains(reason), "{key} = {value}: {error}");
     }
+}
+
+#[test]
+fn a_controller_that_compresses_addresses_fewer_pages() {
+    let mut edits = vec![("flash.blocks_per_die", "100_000")];
+    assert!(Model::parse(&edited_text("textbook", &edits)).is_ok());
+
+    edits.push(("controller.compresses_to", "0.5"));
+    let error = Model::parse(&edited_text("textbook", &edits)).unwrap_err();
+    assert!(error.to_string().contains("`flash.blocks_per_die` gives one controller more pages"));
 }
 
 #[test]

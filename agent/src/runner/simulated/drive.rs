@@ -12,7 +12,7 @@ use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::Halt;
 use ssdrig_model::health::Health;
 use ssdrig_model::self_test::{FailingAddress, SelfTest, SelfTestResult};
-use ssdrig_sim_core::Simulation;
+use ssdrig_sim_core::{Counters, Simulation};
 
 use crate::config::{CommandTemplate, HookEffect};
 use crate::device::SimulatedLane;
@@ -40,6 +40,28 @@ impl SimulatedDrive {
     }
 }
 
+/// Returns the health of a simulated drive that has these `counters`.
+pub(super) fn health_from(counters: &Counters, has_flash: bool) -> Health {
+    let mut health = Health {
+        passed: Some(true),
+        host_bytes_written: Some(counters.host_bytes_written),
+        host_bytes_read: Some(counters.host_bytes_read),
+        media_errors: Some(counters.media_errors),
+        ..Health::default()
+    };
+    if has_flash {
+        health.wear_ppm = Some(counters.wear_ppm);
+        health.flash_and_host_writes =
+            Some((counters.flash_bytes_written, counters.host_bytes_written));
+    }
+    if let Some(millicelsius) = counters.millicelsius {
+        health.temperature_c = Some((millicelsius as f64 / 1e3).round() as i64);
+        // An NVMe drive counts its throttled time in seconds too.
+        health.throttle_count = Some(counters.throttled_ns.div_ceil(1_000_000_000));
+    }
+    health
+}
+
 impl DriveControl for SimulatedDrive {
     fn name(&self) -> &str {
         &self.name
@@ -64,28 +86,15 @@ impl DriveControl for SimulatedDrive {
             return Health::unknown("it is gone");
         }
 
-        let mut health = Health {
-            passed: Some(true),
-            host_bytes_written: Some(counters.host_bytes_written),
-            host_bytes_read: Some(counters.host_bytes_read),
-            media_errors: Some(counters.media_errors),
-            ..Health::default()
-        };
-        if self.lane.has_flash {
-            health.wear_ppm = Some(counters.wear_ppm);
-            health.flash_and_host_writes =
-                Some((counters.flash_bytes_written, counters.host_bytes_written));
-        }
-        health
+        health_from(&counters, self.lane.has_flash)
     }
 
-    /// The simulator has no temperature, so a reading after a step would show nothing.
     fn health_after_step(&self) -> Option<Health> {
-        None
+        Some(self.health())
     }
 
-    /// Polls come at wall-clock intervals, so they would make a simulated run unrepeatable. The
-    /// drive is therefore not polled.
+    /// Polls come at wall-clock intervals, so they would make a simulated run unrepeatable. A drive
+    /// that has a temperature is polled in virtual time instead, as its steps run.
     fn health_poller(&self) -> Option<HealthPoller> {
         None
     }

@@ -5,28 +5,39 @@
 //! A *lane* is the index by which the engine addresses one worker's drive.
 
 mod drive;
+mod twin_notes;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ssdrig_model::event::Halt;
+use ssdrig_model::health::HealthPhase;
 use ssdrig_model::measurement::PowerCutResult;
 use ssdrig_model::note::Note;
 use ssdrig_sim_core::Simulation;
 
 pub(super) use self::drive::SimulatedDrive;
+use self::drive::health_from;
+use self::twin_notes::TwinNotes;
 use super::barrier::BarrierTicket;
 use super::bay::{BayRunner, GroupSync, IoStep, StepContext, StreamResult};
 use super::control::DriveControl;
+use super::health::emit_reading;
 use super::merge::{WorkerId, WorkerMerger};
 use super::{PreparedBay, host_failure};
-use crate::device::{EngineKind, SimulatedDevice, SimulatedLane, StripedDevice, WriteSettings};
+use crate::device::{
+    CounterPoller, EngineKind, SimulatedDevice, SimulatedLane, StripedDevice, WriteSettings,
+};
 use crate::engine::{
     self, Job, JobEnd, JobResult, Observer, OverlapWindow, PowerCut, WorkerSample,
 };
 use crate::inventory::{Inventory, ModelBay};
 use crate::ledger::{Ledger, StepEnd};
+
+/// How often the temperature of a drive that has one is read, in virtual time.
+const HEALTH_INTERVAL: Duration = Duration::from_secs(10);
 
 /// All the simulated bays of a part. `D` is [`SimulatedDrive`], or a wrapper around that.
 pub(super) struct SimulatedBays<D: DriveControl> {
@@ -34,6 +45,7 @@ pub(super) struct SimulatedBays<D: DriveControl> {
     simulation: Rc<RefCell<Simulation>>,
     /// How many times as fast as real time the simulation may run. `None` means no limit.
     max_speed: Option<f64>,
+    poller: CounterPoller,
 }
 
 struct SimulatedBay<D: DriveControl> {
@@ -41,6 +53,7 @@ struct SimulatedBay<D: DriveControl> {
     ledger: Ledger,
     /// Where each of the bay's drives is in the simulation.
     lanes: Vec<SimulatedLane>,
+    twin_notes: TwinNotes,
 }
 
 /// Passes what the engine measures in each lane to the bay that the lane belongs to.
@@ -58,7 +71,8 @@ struct ReadyBay<'a, D: DriveControl> {
     /// The period in which all the bays are working, if they run together.
     window: Option<&'a OverlapWindow>,
     power_cut: Option<PowerCut>,
-    /// The results of a step that cuts the power, which wait until the drive is back.
+    /// The results that wait until the engine has stopped. A step that cuts the power waits until the
+    /// drive is back, and one on a drive that has a temperature waits until that can be read.
     held_results: Vec<StreamResult>,
 }
 
@@ -67,7 +81,8 @@ struct WorkingBay<'a, D: DriveControl> {
     runner: &'a mut BayRunner<D>,
     io_step: &'a IoStep,
     merger: WorkerMerger,
-    /// Where the results wait, if the step cuts the power.
+    twin_notes: &'a mut TwinNotes,
+    /// Where the results wait, if they must.
     held_results: Option<&'a mut Vec<StreamResult>>,
 }
 
@@ -91,10 +106,12 @@ impl<D: DriveControl> SimulatedBays<D> {
                 drive_count += model.bays().len();
             }
         }
+        let bay_of = |place: &ModelBay| &inventory.models[place.model].bays()[place.bay];
         let lane_of = |place: &ModelBay| SimulatedLane {
             bay: first_drive_of_model[place.model] + place.bay,
-            has_flash: inventory.models[place.model].bays()[place.bay].has_flash(),
+            has_flash: bay_of(place).has_flash(),
             syncs_writes: false,
+            worker: 0,
         };
 
         // Stamps (the simulator's record of which write filled each block) cost memory, and only a
@@ -111,15 +128,30 @@ impl<D: DriveControl> SimulatedBays<D> {
         let simulation = Rc::new(RefCell::new(simulation));
 
         let mut opened = Vec::new();
+        let mut polled_bays = Vec::new();
         for PreparedBay { progress, ledger, drives, .. } in bays {
             let lanes = drives.all().iter().map(lane_of).collect();
+            let mut twins = Vec::new();
+            for place in drives.all() {
+                twins.extend(bay_of(place).twin().cloned());
+                if bay_of(place).has_temperature() {
+                    polled_bays.push(lane_of(place).bay);
+                }
+            }
+            let twin_notes = TwinNotes::new(twins);
             let drives = drives.map(|place| {
                 let lane = lane_of(&place);
                 wrap(SimulatedDrive::new(place.name, lane, Rc::clone(&simulation)))
             });
-            opened.push(SimulatedBay { runner: BayRunner::new(progress, drives)?, ledger, lanes });
+            opened.push(SimulatedBay {
+                runner: BayRunner::new(progress, drives)?,
+                ledger,
+                lanes,
+                twin_notes,
+            });
         }
-        Ok(Self { bays: opened, simulation, max_speed: inventory.sim_speed })
+        let poller = CounterPoller::new(polled_bays, HEALTH_INTERVAL);
+        Ok(Self { bays: opened, simulation, max_speed: inventory.sim_speed, poller })
     }
 
     pub fn runners(&mut self) -> impl Iterator<Item = &mut BayRunner<D>> {
@@ -147,16 +179,24 @@ impl<D: DriveControl> SimulatedBays<D> {
         let is_in_trial = |ready: &ReadyBay<D>| ready.bay.runner.progress.is_in_trial();
         while ready.iter().any(is_in_trial) {
             let in_trial = ready.iter_mut().filter(|ready| is_in_trial(ready));
-            run_engine(&mut simulation, in_trial, self.max_speed, context);
+            run_engine(&mut simulation, in_trial, self.max_speed, &mut self.poller, context);
         }
 
         ready.retain(|ready| ready.bay.runner.progress.halt.is_none());
         sync.ticket.wait();
-        run_engine(&mut simulation, ready.iter_mut(), self.max_speed, context);
-
-        for bay in ready {
-            bay.restore_power(&mut simulation, context);
+        run_engine(&mut simulation, ready.iter_mut(), self.max_speed, &mut self.poller, context);
+        for bay in &mut ready {
+            bay.restore_power(&mut simulation);
         }
+
+        // Finishing a step may read the drives' health, which borrows the simulation.
+        drop(simulation);
+        for ReadyBay { bay, io_step, held_results, .. } in ready {
+            if !held_results.is_empty() {
+                bay.runner.finish_streams(&io_step, held_results, context);
+            }
+        }
+        self.emit_polled_health(context);
         for SimulatedBay { runner, ledger, .. } in &mut self.bays {
             ledger.end_step(StepEnd {
                 is_done: runner.progress.halt.is_none(),
@@ -164,14 +204,33 @@ impl<D: DriveControl> SimulatedBays<D> {
             });
         }
     }
+
+    /// Emits the readings that were taken during a step, of the drives that have a temperature.
+    fn emit_polled_health(&mut self, context: StepContext) {
+        let readings = std::mem::take(&mut self.poller.readings);
+        for bay in &self.bays {
+            for (lane, drive) in bay.lanes.iter().zip(bay.runner.drives.all()) {
+                for reading in readings.iter().filter(|reading| reading.bay == lane.bay) {
+                    let health = health_from(&reading.counters, lane.has_flash);
+                    emit_reading(
+                        drive.drive_number,
+                        HealthPhase::During,
+                        reading.at,
+                        health,
+                        context.part.emit,
+                    );
+                }
+            }
+        }
+    }
 }
 
 impl<D: DriveControl> ReadyBay<'_, D> {
-    /// Ends the bay's step, if that was to cut the power.
-    fn restore_power(self, simulation: &mut Simulation, context: StepContext) {
-        let Some(cut) = self.power_cut else { return };
-        let SimulatedBay { runner, ledger, lanes } = self.bay;
-        let mut streams = self.held_results;
+    /// Gives the bay its power back, if its step was to cut that.
+    fn restore_power(&mut self, simulation: &mut Simulation) {
+        let Some(cut) = &self.power_cut else { return };
+        let SimulatedBay { runner, ledger, lanes, .. } = self.bay;
+        let streams = &mut self.held_results;
 
         let mut outcome = None;
         if cut.has_begun() {
@@ -185,7 +244,7 @@ impl<D: DriveControl> ReadyBay<'_, D> {
             let came_back = lost_members.is_empty();
             outcome = Some(PowerCutResult { happened: true, came_back, back_after: None });
             if !came_back {
-                for StreamResult { result, .. } in &mut streams {
+                for StreamResult { result, .. } in streams.iter_mut() {
                     result.end = JobEnd::DriveFailed(Note::not_back(
                         "its simulator model has a `lost` fault",
                     ));
@@ -193,8 +252,7 @@ impl<D: DriveControl> ReadyBay<'_, D> {
                 }
             }
         }
-        runner.conclude_power_cut(ledger, &mut streams, outcome);
-        runner.finish_streams(&self.io_step, streams, context);
+        runner.conclude_power_cut(ledger, streams, outcome);
     }
 }
 
@@ -203,13 +261,14 @@ fn run_engine<'a, 'b: 'a, D: DriveControl + 'b>(
     simulation: &mut Simulation,
     bays: impl Iterator<Item = &'a mut ReadyBay<'b, D>>,
     max_speed: Option<f64>,
+    poller: &mut CounterPoller,
     context: StepContext<'a>,
 ) {
     let mut router = LaneRouter { bays: Vec::new(), lane_owners: Vec::new(), context };
     let mut jobs = Vec::new();
     let mut device_lanes = Vec::new();
     for ReadyBay { bay, io_step, window, power_cut, held_results } in bays {
-        let SimulatedBay { runner, ledger, lanes } = &mut **bay;
+        let SimulatedBay { runner, ledger, lanes, twin_notes } = &mut **bay;
         let window = if runner.progress.is_in_trial() { None } else { *window };
         let first_lane = jobs.len();
         let lane_of = |index| first_lane + index;
@@ -220,19 +279,27 @@ fn run_engine<'a, 'b: 'a, D: DriveControl + 'b>(
             let task = &runner.progress.tasks[worker.step as usize];
             let syncs_writes = WriteSettings::for_task(task).are_synced;
             for lane in &lanes[..runner.drives.working().len()] {
-                device_lanes.push(SimulatedLane { syncs_writes, ..*lane });
+                device_lanes.push(SimulatedLane {
+                    syncs_writes,
+                    worker: jobs.len() as u16,
+                    ..*lane
+                });
             }
             router.lane_owners.push((router.bays.len(), worker));
             jobs.push(Some(job));
         }
         let merger = WorkerMerger::new(runner.progress.current());
-        let held_results = power_cut.map(|_| held_results);
-        router.bays.push(WorkingBay { runner, io_step, merger, held_results });
+        let reads_heat =
+            lanes.iter().any(|lane| poller.polls(lane.bay)) && !runner.progress.is_in_trial();
+        let held_results =
+            if power_cut.is_some() || reads_heat { Some(held_results) } else { None };
+        router.bays.push(WorkingBay { runner, io_step, merger, twin_notes, held_results });
     }
 
     let depth = jobs.iter().flatten().map(Job::depth).max().unwrap_or(0);
     let stop = context.part.stop;
-    let mut device = SimulatedDevice::new(simulation, &device_lanes, depth, max_speed, stop);
+    let mut device =
+        SimulatedDevice::new(simulation, &device_lanes, depth, max_speed, stop, poller);
     // A volume is the only bay of its part, so its stripe map applies to every job.
     let stripe_map = router.bays.iter().find_map(|bay| bay.runner.drives.stripe_map());
     if let Some(stripe_map) = stripe_map {
@@ -255,14 +322,17 @@ impl<D: DriveControl> Observer for LaneRouter<'_, D> {
 
     fn finished(&mut self, lane: usize, result: JobResult) {
         let (bay, worker) = self.lane_owners[lane];
-        let WorkingBay { runner, io_step, merger, held_results } = &mut self.bays[bay];
+        let WorkingBay { runner, io_step, merger, twin_notes, held_results } = &mut self.bays[bay];
         let step = worker.step;
         let emit = self.context.part.emit;
 
         let on_sample = |merged| runner.progress.emit_sample(step, merged, emit);
         if let Some(result) = merger.add_result(worker, result, on_sample) {
             let engine = EngineKind::Simulator;
-            let stream = StreamResult { step, result, engine, notes: Vec::new() };
+            let task = &runner.progress.tasks[step as usize];
+            let notes =
+                twin_notes.after(task, &result.measurement, &self.context.part.header.outline);
+            let stream = StreamResult { step, result, engine, notes };
             match held_results {
                 Some(held) => held.push(stream),
                 None => runner.finish_streams(io_step, vec![stream], self.context),
