@@ -81,9 +81,27 @@ pub(crate) struct Section {
     pub is_detail: bool,
     /// Whether HTML shows this table before the notes and the charts, because it judges the drives.
     pub is_verdict: bool,
-    /// What a page's badge says in place of "passed", if the findings are bad news that fails no
-    /// gate.
-    pub concern: Option<&'static str>,
+    pub concern: Option<Concern>,
+}
+
+/// Bad news among the findings that fails no gate. A heading that says "passed" must say this too.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Concern {
+    NotSteady,
+    NotRecovered,
+    Outliers,
+}
+
+impl Concern {
+    /// Returns the words that follow a run's status in a heading, and the badge that a page shows in
+    /// place of that status.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::NotSteady => ("but not steady", "completed, but not steady"),
+            Self::NotRecovered => ("but did not recover", "completed, but did not recover"),
+            Self::Outliers => ("with outliers", "completed, with outliers"),
+        }
+    }
 }
 
 /// A conclusion in plain words.
@@ -115,11 +133,26 @@ pub(crate) struct CodeBlock {
 impl Document {
     /// Returns the badge for the top of a page, which is never green above bad news.
     pub(crate) fn page_status(&self) -> Option<Badge> {
-        let status = self.status?;
-        match self.sections.iter().find_map(|section| section.concern) {
-            Some(text) if status.tone == Tone::Good => Some(Badge { text, tone: Tone::Unsure }),
-            _ => Some(status),
+        match self.concern_despite_status() {
+            Some(concern) => Some(Badge { text: concern.words().1, tone: Tone::Unsure }),
+            None => self.status,
         }
+    }
+
+    /// Returns the words that follow the title in a terminal and in Markdown.
+    pub(crate) fn status_words(&self) -> Option<String> {
+        let status = self.status?.text;
+        match self.concern_despite_status() {
+            Some(concern) => Some(format!("{status}, {}", concern.words().0)),
+            None => Some(status.to_owned()),
+        }
+    }
+
+    fn concern_despite_status(&self) -> Option<Concern> {
+        if self.status?.tone != Tone::Good {
+            return None;
+        }
+        self.sections.iter().find_map(|section| section.concern)
     }
 
     /// Returns the warnings that a page shows below its failed gates.

@@ -35,10 +35,10 @@ pub struct Twin {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 struct MeasuredRange {
     load: Aspect,
-    min_block_bytes: u64,
-    max_block_bytes: u64,
-    min_outstanding: u64,
-    max_outstanding: u64,
+    /// The least and the greatest size of an I/O.
+    block_bytes: Vec<u64>,
+    /// The least and the greatest number of I/Os in flight.
+    outstanding: Vec<u64>,
 }
 
 /// One thing that a load asks of a drive. Each brings different parameters into play.
@@ -47,10 +47,14 @@ struct MeasuredRange {
 enum Aspect {
     RandomRead,
     SequentialRead,
+    /// There are random writes, in whatever state.
+    RandomWrite,
     FreshRandomWrite,
     FreshSequentialWrite,
     /// Writes go on for long enough to fill an SLC cache, but not to start garbage collection.
     SustainedWrite,
+    /// Writes go on until most of the drive is full.
+    FillingWrite,
     SteadyRandomWrite,
     SteadySequentialWrite,
     Mixed,
@@ -104,6 +108,8 @@ impl Aspect {
         match self {
             Self::RandomRead => ("random-read", "random reads"),
             Self::SequentialRead => ("sequential-read", "sequential reads"),
+            Self::RandomWrite => ("random-write", "random writes"),
+            Self::FillingWrite => ("filling-write", "writes that fill most of the drive"),
             Self::FreshRandomWrite => ("fresh-random-write", "random writes to an erased drive"),
             Self::FreshSequentialWrite => {
                 ("fresh-sequential-write", "sequential writes to an erased drive")
@@ -137,6 +143,12 @@ impl TwinLoad {
         }
         if self.writes {
             aspects.push(self.write_aspect());
+        }
+        if aspects.contains(&Aspect::SustainedWrite) && self.drive_writes > 0.5 {
+            aspects.push(Aspect::FillingWrite);
+        }
+        if self.writes && !self.is_sequential {
+            aspects.push(Aspect::RandomWrite);
         }
         if self.reads && self.writes {
             aspects.push(Aspect::Mixed);
@@ -176,13 +188,12 @@ impl Twin {
             }
         }
 
-        let mut text = "measured = [\n".to_owned();
+        let mut text = "measured = [                        # fitted: to these loads\n".to_owned();
         for (aspect, loads) in loads_by_aspect {
             let block_bytes = || loads.iter().map(|load| load.block_bytes);
             let outstanding = || loads.iter().map(|load| load.outstanding);
             text += &format!(
-                "    {{ load = \"{}\", min_block_bytes = {}, max_block_bytes = {}, \
-                 min_outstanding = {}, max_outstanding = {} }},\n",
+                "    {{ load = \"{}\", block_bytes = [{}, {}], outstanding = [{}, {}] }}, # fitted\n",
                 aspect.words().0,
                 block_bytes().min().unwrap_or(0),
                 block_bytes().max().unwrap_or(0),
@@ -206,8 +217,9 @@ impl Twin {
 
     /// Returns the worst reason to doubt the twin's result under `load`, if there is any.
     pub fn gap(&self, load: &TwinLoad) -> Option<TwinGap> {
-        let is_near = |value: u64, min: u64, max: u64| {
-            value.saturating_mul(NEAR_FACTOR) >= min && value <= max.saturating_mul(NEAR_FACTOR)
+        let is_near = |value: u64, range: &[u64]| {
+            range.iter().any(|least| value.saturating_mul(NEAR_FACTOR) >= *least)
+                && range.iter().any(|greatest| value <= greatest.saturating_mul(NEAR_FACTOR))
         };
         let is_assumed = |key: &str| self.assumed.iter().any(|assumed| assumed == key);
 
@@ -220,12 +232,12 @@ impl Twin {
             if aspect == Aspect::SteadyRandomWrite && is_assumed("flash.blocks_per_die") {
                 return Some(TwinGap::Assumed("the size of the spare area"));
             }
-            // These two say whether a mechanism is there, which does not depend on the load's size.
-            if matches!(aspect, Aspect::Mixed | Aspect::SustainedWrite) {
+            // These say whether a mechanism is there, which does not depend on the load's size.
+            if matches!(aspect, Aspect::Mixed | Aspect::SustainedWrite | Aspect::FillingWrite) {
                 continue;
             }
-            if !is_near(load.block_bytes, range.min_block_bytes, range.max_block_bytes)
-                || !is_near(load.outstanding, range.min_outstanding, range.max_outstanding)
+            if !is_near(load.block_bytes, &range.block_bytes)
+                || !is_near(load.outstanding, &range.outstanding)
             {
                 gap.get_or_insert(TwinGap::Extrapolated(description));
             }

@@ -72,6 +72,7 @@ mod self_tests;
 mod simulated;
 mod telemetry;
 mod traces;
+mod twins;
 mod upgrades;
 mod verify;
 mod verify_later;

@@ -6,7 +6,7 @@
 //! - `sh not-run` needs hardware or would change the machine. Only the flags and values of its
 //!   `ssdrig` commands are checked.
 //! - `toml` is a plan, and is given to `ssdrig check`.
-//! - `toml NAME` is saved as the file NAME. The page's commands must use that file, or else those
+//! - `toml NAME` or `csv NAME` is saved as the file NAME. The page's commands must use that file, or else those
 //!   in [`setup_commands`] or [`final_commands`] must.
 
 use std::fs;
@@ -172,7 +172,7 @@ fn prepare_page_script(home: &Home, page: &Path) -> String {
                 home.write(&format!("{number}.toml"), text);
                 commands += &format!("ssdrig check {number}.toml\n");
             }
-            ["toml", name] => {
+            ["toml" | "csv", name] => {
                 home.write(name, text);
                 named_files.push(name.to_owned());
             }

@@ -8,6 +8,9 @@ use ssdrig_sim_core::TwinLoad;
 
 use crate::experiment::{Experiment, Region};
 
+/// The capacity of a drive of which nothing else is known.
+pub(crate) const DEFAULT_CAPACITY_BYTES: u64 = 960_000_000_000;
+
 /// A drive's measurements, and how to reproduce them in the simulator.
 #[derive(Debug, Default)]
 pub struct Dataset {
@@ -187,6 +190,11 @@ impl Point {
     /// Returns the measured rate in MB/s, from whichever figure gives it.
     pub(crate) fn measured_mb_per_s(&self) -> Option<f64> {
         Some(self.measured_iops()? * self.traffic.block_bytes as f64 / 1e6)
+    }
+
+    /// Whether both points are the same load on a drive in the same state.
+    pub(crate) fn repeats(&self, other: &Self) -> bool {
+        self.traffic == other.traffic && self.region == other.region && self.state == other.state
     }
 
     /// Whether the point has a figure that a model can be fitted to.

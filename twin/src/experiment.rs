@@ -119,7 +119,8 @@ impl Experiment {
 }
 
 impl Dataset {
-    /// Adds a point whose state says all that is known of the drive's past, and its experiment.
+    /// Adds a point whose state says all that is known of the drive's past, and its experiment. A point
+    /// that is [as run](State::AsRun) is taken to be one stretch of a single pass over an erased drive.
     pub(crate) fn add_lone_point(&mut self, point: Point) {
         let index = self.points.len();
         let Point { traffic, region, state, .. } = point;
@@ -127,6 +128,10 @@ impl Dataset {
 
         if state == State::Fresh {
             self.experiments.push(Experiment { is_scaled: false, stages: vec![brief_stage] });
+        } else if let State::AsRun { .. } = state {
+            let before = Stage::filling(Region { start: 0.0, end: region.start });
+            let stages = vec![before, Stage::measuring(index, &point, region.share())];
+            self.experiments.push(Experiment { is_scaled: true, stages });
         } else if state == State::Steady && traffic.has_writes() {
             let stage = Stage::measuring(index, &point, STEADY_MEASURED_SHARE);
             self.steady_experiment(&point).stages.push(stage);
@@ -135,7 +140,6 @@ impl Dataset {
             let stages = vec![Stage::filling(region), brief_stage];
             self.experiments.push(Experiment { is_scaled: traffic.has_writes(), stages });
         }
-        debug_assert!(!matches!(state, State::AsRun { .. }), "such a point is part of a history");
         self.points.push(point);
     }
 

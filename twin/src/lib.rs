@@ -22,5 +22,5 @@ mod table;
 
 pub use check::{Check, CheckedPoint, Errors, check};
 pub use dataset::{Dataset, Figures, Point, State, Traffic};
-pub use fit::{Fit, FitRequest, MAX_CAPACITY_BYTES, fit};
+pub use fit::{Fit, FitRequest, fit};
 pub use runs::RunDrive;

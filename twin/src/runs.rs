@@ -18,11 +18,8 @@ use ssdrig_model::text::{Complaint, counted, printable};
 use ssdrig_model::units::{KIB, MIB, Share};
 use ssdrig_sim_core::TwinLoad;
 
-use crate::dataset::{Dataset, Figures, Point, State, Traffic};
+use crate::dataset::{DEFAULT_CAPACITY_BYTES, Dataset, Figures, Point, State, Traffic};
 use crate::experiment::{Experiment, Region, Stage, Transfer};
-
-/// The capacity of an imported drive, unless the user gives one.
-const DEFAULT_CAPACITY_BYTES: u64 = 960_000_000_000;
 
 const MAX_POINTS: usize = 2000;
 
@@ -168,22 +165,20 @@ impl Reader {
         if rows.iter().all(|row| row.measurement.is_none_or(|it| it.headline().ios == 0)) {
             return;
         }
-        let mut total = Figures::default();
+        let workload = rows[0].step.workload.or_else(|| workload_of_copies(rows));
+        let mut copies = Vec::new();
         for row in rows {
-            let Some(figures) = self.usable_figures(row, row.step.workload.is_some()) else {
-                return;
-            };
-            total = if rows.len() == 1 {
-                figures
-            } else {
-                Figures {
-                    iops: Some(total.iops.unwrap_or(0.0) + figures.iops.unwrap_or(0.0)),
-                    ..total
-                }
-            };
+            let Some(figures) = self.usable_figures(row, workload.is_some()) else { return };
+            copies.push(figures);
         }
-        let Some(Workload { kind, block_bytes, queue_depth, workers, reads, sync, .. }) =
-            rows[0].step.workload
+        let total = match copies[..] {
+            [figures] => figures,
+            _ => Figures {
+                iops: copies.iter().map(|figures| figures.iops).sum(),
+                ..Figures::default()
+            },
+        };
+        let Some(Workload { kind, block_bytes, queue_depth, workers, reads, sync, .. }) = workload
         else {
             return;
         };
@@ -192,12 +187,12 @@ impl Reader {
             reads,
             block_bytes: u64::from(block_bytes).next_multiple_of(512),
             queue_depth,
-            workers: workers.max(rows.len() as u32),
+            workers,
             sync,
             hot_zone: None,
         };
         let state = self.state_without_history(&traffic);
-        self.add_lone_point(Point {
+        self.dataset.add_lone_point(Point {
             origin,
             traffic,
             region: Region::WHOLE,
@@ -283,7 +278,7 @@ impl Reader {
             }
             (point, state) => {
                 if let Some((point, state)) = point.zip(state) {
-                    self.add_lone_point(Point { state, ..point });
+                    self.dataset.add_lone_point(Point { state, ..point });
                 }
                 self.follow(Stage::preparing(
                     Traffic { reads: Share::NONE, ..traffic },
@@ -405,10 +400,6 @@ impl Reader {
         None
     }
 
-    fn add_lone_point(&mut self, point: Point) {
-        self.dataset.add_lone_point(point);
-    }
-
     /// Adds a step to the history, as one point or, if its rate was recorded over time, as several.
     fn add_to_history(
         &mut self,
@@ -465,6 +456,27 @@ impl Reader {
             self.dataset.experiments.push(Experiment { is_scaled: true, stages });
         }
     }
+}
+
+/// Returns the load that the copies of a fio job sent together, if it is a simple one. No one copy
+/// has a workload, because it shared the drive, but each has the settings as its point.
+fn workload_of_copies(rows: &[Row]) -> Option<Workload> {
+    let step = rows[0].step;
+    let number = |key| step.point.get(key)?.number;
+    let kind = step.kind()?;
+    let workload = Workload {
+        kind,
+        block_bytes: number("block_size")?,
+        queue_depth: number("queue_depth")?,
+        workers: number("workers")?,
+        reads: kind
+            .fixed_read_share()
+            .or_else(|| Share::parse(&step.point.get("reads")?.text).ok())?,
+        sync: step.point.has("sync"),
+        flush_every: None,
+    };
+    let is_simple = workload.point() == step.point.without("do") && !kind.is_trim_workload();
+    if is_simple && workload.workers as usize == rows.len() { Some(workload) } else { None }
 }
 
 impl Past {

@@ -21,6 +21,11 @@ const WINDOW_BYTES: u64 = 128 * MIB;
 /// finish their pages in waves, and a group of this many bytes evens the waves out.
 const EDGE_BYTES: u64 = 8 * MIB;
 
+/// A scaled drive has room for this many times its write buffer, and a write is measured over at
+/// least this many.
+const MIN_BUFFERS_IN_CAPACITY: u64 = 128;
+const MIN_BUFFERS_MEASURED: u64 = 3;
+
 /// How much is simulated to measure a point.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Effort {
@@ -55,10 +60,7 @@ pub(crate) fn simulate(
     experiment: &Experiment,
     effort: Effort,
 ) -> io::Result<Vec<(usize, Figures)>> {
-    let model = match experiment.is_scaled {
-        true => &model.scaled_down(effort.superblocks, effort.units_per_superblock),
-        false => model,
-    };
+    let model = if experiment.is_scaled { &scaled_down(model, effort) } else { model };
     let mut host = Host {
         simulation: Simulation::new(std::slice::from_ref(model))?,
         bay: &model.bays()[0],
@@ -80,6 +82,19 @@ pub(crate) fn simulate(
         }
     }
     Ok(results)
+}
+
+/// Returns the small model on which a long experiment runs. One with a large write buffer stays
+/// larger, because what the buffer holds must be little beside a stage.
+fn scaled_down(model: &Model, effort: Effort) -> Model {
+    let buffer_units = model.bays()[0].write_buffer_bytes() / UNIT_BYTES;
+    let units_per_superblock =
+        MIN_BUFFERS_IN_CAPACITY * buffer_units / u64::from(effort.superblocks);
+    let least = effort.units_per_superblock;
+    model.scaled_down(
+        effort.superblocks,
+        units_per_superblock.clamp(least.into(), 4 * u64::from(least)) as u32,
+    )
 }
 
 /// A simulated drive, and the host that sends it an experiment's stages.
@@ -160,7 +175,8 @@ impl Host<'_> {
         let mut min_ios =
             (self.effort.min_ios / (stored_bytes as f64 / UNIT_BYTES as f64).sqrt()) as u64;
         if traffic.has_writes() {
-            min_ios = self.effort.min_written_bytes.div_ceil(stored_bytes).max(16);
+            let min_bytes = self.effort.min_written_bytes.max(MIN_BUFFERS_MEASURED * buffer_bytes);
+            min_ios = min_bytes.div_ceil(stored_bytes).max(16);
             // The flash still has a buffer's worth of the previous load to get through.
             if !self.is_scaled || self.previous_traffic != Some(traffic) {
                 warmup_ios += buffer_bytes / stored_bytes;

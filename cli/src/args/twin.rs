@@ -7,7 +7,7 @@ use ssdrig_model::text::Complaint;
 use ssdrig_model::units::parse_size;
 use ssdrig_twin::State;
 
-use super::values::{SideSelector, parse_line, parse_side};
+use super::values::{SideSelector, parse_side};
 use super::{DestinationArgs, LabArgs};
 
 #[derive(Debug, Subcommand)]
@@ -31,9 +31,6 @@ pub struct TwinFitArgs {
     /// The model file to write. Its name, without the extension, is the model's.
     #[arg(long, value_name = "MODEL.toml")]
     pub out: PathBuf,
-    /// The line that describes the model in reports [default: where the measurements came from]
-    #[arg(long, value_name = "TEXT", value_parser = parse_line)]
-    pub description: Option<String>,
 }
 
 #[derive(Debug, Args)]

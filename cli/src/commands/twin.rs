@@ -36,8 +36,7 @@ pub async fn fit(args: TwinFitArgs, output: Output) -> Result<Exit, Failure> {
         ));
     }
 
-    let description =
-        args.description.unwrap_or_else(|| format!("A twin fitted to {}", printable(&source)));
+    let description = format!("A twin fitted to {}", printable(&source));
     let request =
         FitRequest { dataset: &dataset, name: &model_name(path), description: &description };
     stderr::line(format_args!("Fitting a twin to {}…", counted(dataset.points.len(), "point")));

@@ -15,8 +15,8 @@ const MIN_FENCE_LENGTH: usize = 3;
 
 pub(super) fn render(document: &Document) -> String {
     let mut heading = format!("# {}", escape(&document.title));
-    if let Some(status) = document.status {
-        heading += &format!(", {}", status.text);
+    if let Some(status) = document.status_words() {
+        heading += &format!(", {status}");
     }
 
     let mut blocks = vec![heading];

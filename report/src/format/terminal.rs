@@ -58,8 +58,8 @@ pub(crate) fn render(document: &Document, width: Option<usize>) -> String {
 
 fn render_heading(document: &Document, width: usize) -> String {
     let mut title = document.title.clone();
-    if let Some(status) = document.status {
-        title += &format!(", {}", status.text);
+    if let Some(status) = document.status_words() {
+        title += &format!(", {status}");
     }
     if let Some(detail) = &document.title_detail {
         title += &format!(" ({detail})");

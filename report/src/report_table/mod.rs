@@ -23,7 +23,7 @@ use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 
 use crate::chart::{self, Chart, Topic};
-use crate::document::{Finding, Section};
+use crate::document::{Concern, Finding, Section};
 use crate::footnotes::Footnotes;
 use crate::table::Table;
 use crate::{display, json};
@@ -45,8 +45,7 @@ pub(crate) struct ReportTable {
     remarks: Vec<String>,
     findings: Vec<Finding>,
     json_lines: Vec<Value>,
-    /// See [`Section::concern`].
-    concern: Option<&'static str>,
+    concern: Option<Concern>,
 }
 
 /// One line of a [`ReportTable`], as it is added.

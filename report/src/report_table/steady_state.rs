@@ -17,6 +17,7 @@ use ssdrig_model::steady::{SteadyStateWindow, WINDOW_ROUNDS};
 use super::{ReportLine, ReportTable, line_json, under_its_drive};
 use crate::chart::{Axis, Band, Chart, Curve, CurveStyle, LinePlot, Pen, Plot};
 use crate::display::{self, percent};
+use crate::document::Concern;
 use crate::footnotes::Footnotes;
 use crate::table::{Column, Table};
 use crate::{json, step};
@@ -60,7 +61,7 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
             report_table.table.add_row(figure.cells(rounds.row, footnotes));
         }
         if rounds.row.measurement.and_then(|it| it.rounds?.steady) == Some(false) {
-            report_table.concern = Some("completed, but not steady");
+            report_table.concern = Some(Concern::NotSteady);
         }
         report_table.add_line(rounds.report_line(), footnotes);
     }

@@ -14,6 +14,7 @@ use ssdrig_model::results::{Results, Row, Series};
 
 use super::{ReportLine, ReportTable, line_json, recovery, spare_area};
 use crate::display;
+use crate::document::Concern;
 use crate::footnotes::Footnotes;
 use crate::step::PointKey;
 use crate::table::{Column, Table};
@@ -38,7 +39,7 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
     for line in &lines {
         grid.add_cells(report, line, footnotes);
         if report.kind == ReportKind::Recovery && recovery::stayed_slow(report, line) {
-            report_table.concern = Some("completed, but did not recover");
+            report_table.concern = Some(Concern::NotRecovered);
         }
         report_table.add_line(report_line(report, line, &lines, results), footnotes);
     }

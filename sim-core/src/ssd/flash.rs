@@ -39,9 +39,10 @@ pub(super) struct Flash {
     last_erase_die: usize,
     /// The die that copied the last page for garbage collection. Copies go round the dies in order.
     last_copy_die: usize,
-    /// The die that programmed the host's last page, if those pages go round the dies in order. They
-    /// do in a scaled model, whose small superblocks would otherwise load the dies unevenly.
-    last_host_die: Option<usize>,
+    /// Whether the model is scaled down. Its superblocks are then too small to load the dies evenly,
+    /// so the host's pages go round the dies in order, and all the dies share each erase.
+    is_scaled: bool,
+    last_host_die: usize,
     pub blocks_erased: u64,
     /// The time that the dies have worked, summed over all of them, for the power model.
     pub die_busy_ns: u64,
@@ -90,7 +91,8 @@ impl Flash {
             buffer_accepted_ns: 0,
             last_erase_die: 0,
             last_copy_die: 0,
-            last_host_die: if spec.is_scaled { Some(0) } else { None },
+            is_scaled: spec.is_scaled,
+            last_host_die: 0,
             blocks_erased: 0,
             die_busy_ns: 0,
         }
@@ -136,17 +138,21 @@ impl Flash {
 
     /// Books the programming of one page of the controller's map.
     pub fn program_map_page(&mut self, at_ns: u64) {
-        self.last_copy_die = next_in_ring(self.last_copy_die, self.dies.len());
-        self.program(at_ns, self.last_copy_die, self.program_ns);
+        self.die_busy_ns += self.program_ns;
+        self.share_among_dies(at_ns, self.program_ns);
     }
 
-    /// Sends a page to a die and programs it. Returns the time at which it is on flash.
-    #[inline(always)]
-    fn program(&mut self, at_ns: u64, die_index: usize, program_ns: u64) -> u64 {
-        let die = &mut self.dies[die_index];
-        let transferred_ns = self.channels[die.channel].book(at_ns, self.page_transfer_ns);
-        self.die_busy_ns += program_ns;
-        die.resource.book(transferred_ns, program_ns)
+    /// Books an equal share of `duration_ns` on every die, and returns the time at which they end.
+    ///
+    /// A real controller sends its next pages to the other dies while one is busy. Pages here go to
+    /// the dies in a fixed order, so a die that had all of the work would hold up the rest.
+    fn share_among_dies(&mut self, at_ns: u64, duration_ns: u64) -> u64 {
+        let share_ns = duration_ns / self.dies.len() as u64;
+        let mut done_ns = at_ns;
+        for die in &mut self.dies {
+            done_ns = done_ns.max(die.resource.book(at_ns, share_ns));
+        }
+        done_ns
     }
 
     /// Books the copying of `pages` pages for garbage collection. For each page, a die spends
@@ -180,14 +186,15 @@ impl Flash {
         let accepted_ns = at_ns.max(self.buffer_slot_free_ns[slot]).max(self.buffer_accepted_ns);
         self.buffer_accepted_ns = accepted_ns;
 
-        let die_index = match &mut self.last_host_die {
-            None => self.die_of(page),
-            Some(index) => {
-                *index = next_in_ring(*index, self.dies.len());
-                *index
-            }
-        };
-        self.buffer_slot_free_ns[slot] = self.program(accepted_ns, die_index, program_ns);
+        let mut die_index = self.die_of(page);
+        if self.is_scaled {
+            self.last_host_die = next_in_ring(self.last_host_die, self.dies.len());
+            die_index = self.last_host_die;
+        }
+        let die = &mut self.dies[die_index];
+        let transferred_ns = self.channels[die.channel].book(accepted_ns, self.page_transfer_ns);
+        self.buffer_slot_free_ns[slot] = die.resource.book(transferred_ns, program_ns);
+        self.die_busy_ns += program_ns;
         accepted_ns
     }
 
@@ -217,6 +224,9 @@ impl Flash {
     pub fn erase_blocks(&mut self, at_ns: u64, blocks: u64) -> u64 {
         self.blocks_erased += blocks;
         self.die_busy_ns += blocks * self.erase_ns;
+        if self.is_scaled {
+            return self.share_among_dies(at_ns, blocks * self.erase_ns);
+        }
 
         let mut done_ns = at_ns;
         for _ in 0..blocks {

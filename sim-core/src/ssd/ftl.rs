@@ -347,6 +347,16 @@ impl Ftl {
         }
     }
 
+    /// Ends the host's superblock with its current page, if that is outside an SLC cache of a set size
+    /// which has room again. The next writes then go to the cache at once.
+    pub fn return_to_slc_cache(&mut self) {
+        let has_room =
+            self.slc_cache.as_ref().is_some_and(|cache| cache.has_set_size() && !cache.is_full());
+        if has_room && self.host_frontier.mode.space_factor == 1 && self.has_free_flash() {
+            self.host_frontier.free_granules %= self.geometry.granules_per_page;
+        }
+    }
+
     /// Returns how many more superblocks are free than the reserve needs.
     pub fn free_above_reserve(&self) -> usize {
         self.free_superblocks.len().saturating_sub(self.geometry.reserve_superblocks as usize)

@@ -165,7 +165,10 @@ impl Ftl {
         {
             self.start_collection();
         }
-        let Some(collection) = &mut self.gc.collection else { return false };
+        let Some(collection) = &mut self.gc.collection else {
+            self.return_to_slc_cache();
+            return false;
+        };
 
         // No host write sets the pace, so the debt is set to what this step's copies will pay off.
         let step_granules = self.flash.die_count() * self.geometry.granules_per_page;

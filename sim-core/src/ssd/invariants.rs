@@ -113,23 +113,38 @@ impl Ftl {
 const UNITS: u64 = 400;
 const CAPACITY_BYTES: u64 = UNITS * BASE_UNIT_BYTES;
 
+const IDLE_GC: &str = "cleaning.idle = { after_ms = 1, up_to_valid = 0.9 }";
+
 /// Generates a tiny SSD, with any mix of the mechanisms that move data.
 fn tiny_model() -> impl Strategy<Value = Model> {
     let page_bytes = select(&[4096, 16_384][..]);
     let policy = select(&["greedy", "fifo"][..]);
     let optional_keys = vec![
         "controller.compresses_to = 0",
-        "cleaning.idle = { after_ms = 1, up_to_valid = 0.9 }",
-        "slc_cache = { bits_per_cell = 2, program_us = 50 }",
+        IDLE_GC,
         "quirks.sandforce_trim_fault = 0.5",
+        "controller.map_bytes_per_write = 500",
     ];
     let optional_keys = prop::sample::subsequence(optional_keys, 0..=4);
+    let cache_sizes = select(
+        &[None, Some(""), Some(", size_bytes = 200_000"), Some(", static_bytes = 100_000")][..],
+    );
 
-    (page_bytes, policy, optional_keys).prop_map(|(page_bytes, policy, optional_keys)| {
-        let pages_per_block = 32 * BASE_UNIT_BYTES / page_bytes;
-        let optional_keys = optional_keys.join("\n");
-        let text = format!(
-            "name = 'tiny'
+    (page_bytes, policy, optional_keys, cache_sizes).prop_map(
+        |(page_bytes, policy, mut optional_keys, cache_sizes)| {
+            let cache = cache_sizes.map(|sizes| {
+                format!("slc_cache = {{ bits_per_cell = 2, program_us = 50{sizes} }}")
+            });
+            optional_keys.extend(cache.as_deref());
+            if cache_sizes.is_some_and(|sizes| sizes.contains("static"))
+                && !optional_keys.contains(&IDLE_GC)
+            {
+                optional_keys.push(IDLE_GC);
+            }
+            let pages_per_block = 32 * BASE_UNIT_BYTES / page_bytes;
+            let optional_keys = optional_keys.join("\n");
+            let text = format!(
+                "name = 'tiny'
             capacity_bytes = {CAPACITY_BYTES}
             sector_bytes = 512
             link = {{ read_mb_per_s = 99, write_mb_per_s = 99, command_us = 1, full_duplex = true }}
@@ -151,9 +166,10 @@ fn tiny_model() -> impl Strategy<Value = Model> {
             flash.erase_us = 1500
             flash.rated_cycles = 3000
             {optional_keys}"
-        );
-        Model::parse(&text).unwrap()
-    })
+            );
+            Model::parse(&text).unwrap()
+        },
+    )
 }
 
 /// Generates one command. Most are 4 KiB random writes, which take GC's fast path.

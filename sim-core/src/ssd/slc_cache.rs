@@ -32,6 +32,11 @@ impl SlcCache {
         }
     }
 
+    /// Whether the model gives the cache a greatest size or a static part.
+    pub fn has_set_size(&self) -> bool {
+        self.max_superblocks != usize::MAX || self.static_superblocks > 0
+    }
+
     pub fn is_full(&self) -> bool {
         self.member_count >= self.max_superblocks
     }

@@ -61,7 +61,8 @@ fn a_flushed_write_takes_whole_pages() {
 fn on_every_built_in_ssd_without_capacitors_a_flush_programs_a_small_compressible_write() {
     for name in Model::builtin_names() {
         let model = builtin_table(name);
-        if !model.contains_key("flash") || name == "datacenter-400" {
+        // A twin may write parity too, which makes more than a page.
+        if !model.contains_key("flash") || name == "datacenter-400" || model.contains_key("twin") {
             continue;
         }
         let page_bytes = model["flash"]["page_bytes"].as_integer().unwrap() as u64;

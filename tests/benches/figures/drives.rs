@@ -143,7 +143,9 @@ fn revodrive() -> ModelFigures {
 
         figures.add(format!("random {direction}, depth 32"), Fitted, Above(500.0), card_qd32);
         let label = format!("random {direction}, depth 3, % of depth 32");
-        figures.add(label, Predicted, Below(50.0), percent(card_qd3, card_qd32));
+        // The model was given its host's time because the writes missed this bound without it.
+        let role = if direction == "write" { Follows } else { Predicted };
+        figures.add(label, role, Below(50.0), percent(card_qd3, card_qd32));
         let label = format!("{stripe_label}: random {direction}, % of `revodrive-x2`");
         figures.add(label, Predicted, near(100.0, 15.0), percent(stripe_qd32, card_qd32));
     }

@@ -8,6 +8,8 @@ use std::ops::{Index, IndexMut, RangeInclusive};
 
 use crate::experiment::Experiment;
 
+pub(super) const SATA_MAX_MB_PER_S: f64 = 600.0;
+
 /// A number that a fit can change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Parameter {
@@ -163,6 +165,17 @@ impl Parameter {
     }
 }
 
+impl Cache {
+    pub fn bits_per_cell(self) -> Option<u32> {
+        match self {
+            Self::None => None,
+            Self::Sized { bits_per_cell } | Self::AllFreeFlash { bits_per_cell } => {
+                Some(bits_per_cell)
+            }
+        }
+    }
+}
+
 impl Index<Parameter> for Values {
     type Output = f64;
 
@@ -180,7 +193,10 @@ impl IndexMut<Parameter> for Values {
 impl Design {
     /// Returns the design with one parameter changed, to as near to `value` as it may be.
     pub fn with(mut self, parameter: Parameter, value: f64) -> Self {
-        let range = parameter.range();
+        let mut range = parameter.range();
+        if self.is_sata && matches!(parameter, Parameter::LinkReadRate | Parameter::LinkWriteRate) {
+            range = *range.start()..=SATA_MAX_MB_PER_S;
+        }
         self.values[parameter] = value.clamp(*range.start(), *range.end());
         self
     }

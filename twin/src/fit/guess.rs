@@ -2,12 +2,12 @@
 //! first guess that is read straight off the measurements.
 
 use ssdrig_model::plan::StepKind;
+use ssdrig_sim_core::TwinLoad;
 
-use super::design::{Cache, Design, Parameter, Values};
+use super::design::{Cache, Design, Parameter, SATA_MAX_MB_PER_S, Values};
 use crate::dataset::{Point, State};
 
-/// SATA carries no more than this, and answers no faster.
-const SATA_MAX_MB_PER_S: f64 = 600.0;
+/// SATA carries no more commands than this, and answers no faster.
 const SATA_MAX_IOPS: f64 = 130_000.0;
 const SATA_MIN_LATENCY_US: f64 = 15.0;
 
@@ -100,8 +100,12 @@ impl Cliff {
                 // This point may hold the cliff itself, so the next gives the rate after it.
                 let after_mb_per_s =
                     writes.get(index + 1).map_or(*rate, |(_, next)| next.min(*rate));
-                let share =
-                    if point.drive_writes() < 0.7 { point.drive_writes() - 0.03 } else { 0.1 };
+                let fast_share = writes[index - 1].0.drive_writes();
+                let share = if fast_share > TwinLoad::FRESH_DRIVE_WRITES {
+                    fast_share + 0.01
+                } else {
+                    f64::min(0.1, point.drive_writes() / 2.0)
+                };
                 return Some(Self { share, before_mb_per_s, after_mb_per_s });
             }
         }
@@ -164,7 +168,11 @@ impl Survey {
             (Parameter::WriteLatencyUs, by_link(10.0, 4.0), 2.0),
             (Parameter::MapBytes, 8.0, 2.5),
             (Parameter::Dies, by_link(32.0, 64.0), 0.9),
-            (Parameter::ReadUs, 65.0, 0.8),
+            (
+                Parameter::ReadUs,
+                reads.map_or(65.0, |reads| f64::min(65.0, 0.8 * reads.latency_us)),
+                0.8,
+            ),
             (Parameter::PageReadExtra, 0.03, 2.0),
             (Parameter::ChannelRate, by_link(3200.0, 2.0 * link_rate), 0.9),
             (Parameter::ProgramRate, program_rate, 1.0),

@@ -13,7 +13,7 @@ use ssdrig_sim_core::{Model, Twin};
 
 use self::design::{Design, Parameter};
 use self::guess::Survey;
-use self::model_file::{Determined, ModelText, model_of};
+use self::model_file::{Determined, ModelText, marked_line, model_of};
 use self::objective::Objective;
 use crate::check::{Errors, check};
 use crate::dataset::{Dataset, Point};
@@ -22,11 +22,14 @@ use crate::simulate::{Effort, simulate};
 use crate::{advice, plausibility};
 
 /// The simulator's map holds no more than this in units of 4 KiB.
-pub const MAX_CAPACITY_BYTES: u64 = 8 << 40;
+const MAX_CAPACITY_BYTES: u64 = 8 << 40;
 const MIN_CAPACITY_BYTES: u64 = GIB / 4;
 
-/// The points are dealt into this many groups, and each group in turn is left out of a new fit.
-const FOLDS: usize = 4;
+/// The points are dealt into this many groups, and each group in turn is left out of a new fit. Fewer
+/// groups are used if there are many points or long experiments, which make each fit slow.
+const FOLDS: usize = 8;
+const SLOW_FOLDS: usize = 4;
+const MAX_POINTS_FOR_QUICK_FIT: usize = 24;
 
 /// A fit uses at most this many experiments of each kind, which bounds its time. The others are
 /// only checked.
@@ -38,6 +41,9 @@ const CORRECTED_STEPS: usize = 3;
 
 /// A choice of mechanism is fitted if every other choice would raise the cost by this much.
 const DECISIVE_COST: f64 = 9.0;
+
+/// No drive has parity of less than this share.
+const MIN_PARITY: f64 = 1.0 / 160.0;
 
 /// The user is told of a point that the twin misses by more than this.
 const POOR_FIT: f64 = 0.3;
@@ -133,10 +139,9 @@ fn refuse_unfittable(dataset: &Dataset, to_measure: &[&str]) -> Result<(), Compl
     }
 
     let mut points = dataset.points.iter().filter(|point| point.can_be_fitted());
-    let load_of = |point: &Point| (point.traffic, point.region, point.state);
-    let first_load = points.next().map(load_of);
-    if !points.any(|point| Some(load_of(point)) != first_load) {
-        let found = if first_load.is_some() { "only one load has" } else { "no load has" };
+    let first = points.next();
+    if first.is_none_or(|first| points.all(|point| point.repeats(first))) {
+        let found = if first.is_some() { "only one load has" } else { "no load has" };
         let mut message =
             format!("{found} a measured rate, which is too little to fit a twin to.\n");
         for warning in &dataset.warnings {
@@ -176,7 +181,7 @@ fn fit_and_assess(dataset: &Dataset, is_fitted: &[bool]) -> (Design, Determined)
         Objective::new(dataset, &choose_experiments(dataset, is_fitted), is_fitted, &survey);
     let design = search::search(&objective, &survey);
     objective.correct_for_effort(&design);
-    let design = objective.refine(&[design], &Parameter::ALL, CORRECTED_STEPS);
+    let mut design = objective.refine(&[design], &Parameter::ALL, CORRECTED_STEPS);
 
     let cost = objective.cost(&design);
     let is_worse = |other: Design| other == design || objective.cost(&other) > cost + DECISIVE_COST;
@@ -187,6 +192,10 @@ fn fit_and_assess(dataset: &Dataset, is_fitted: &[bool]) -> (Design, Determined)
         page_size: design.page_bytes != survey.typical.page_bytes,
         capacitors: is_worse(Design { has_capacitors: !design.has_capacitors, ..design }),
     };
+    // The search needs some parity to start from, but nothing is gained by assuming a trace of it.
+    if design.values[Parameter::Parity] < MIN_PARITY {
+        design.values[Parameter::Parity] = 0.0;
+    }
     (design, determined)
 }
 
@@ -203,8 +212,12 @@ fn cross_validate(dataset: &Dataset, is_fitted: &[bool]) -> Option<Errors> {
     measured.retain(|point| dataset.points[*point].measured_iops().is_some());
     let measured = spread_out(measured);
 
+    let is_slow = measured.len() > MAX_POINTS_FOR_QUICK_FIT
+        || dataset.experiments.iter().any(|it| it.is_scaled);
+    let folds = if is_slow { SLOW_FOLDS } else { FOLDS };
+
     let errors_of_fold = |fold: usize| {
-        let left_out: Vec<usize> = measured.iter().copied().skip(fold).step_by(FOLDS).collect();
+        let left_out: Vec<usize> = measured.iter().copied().skip(fold).step_by(folds).collect();
         let mut is_fitted = is_fitted.to_vec();
         for point in &left_out {
             is_fitted[*point] = false;
@@ -217,7 +230,7 @@ fn cross_validate(dataset: &Dataset, is_fitted: &[bool]) -> Option<Errors> {
             Objective::new(dataset, &choose_experiments(dataset, &is_fitted), &is_fitted, &survey);
         rate_errors(&search::search(&objective, &survey), dataset, &left_out)
     };
-    Errors::of((0..FOLDS).into_par_iter().flat_map(errors_of_fold).collect::<Vec<f64>>())
+    Errors::of((0..folds).into_par_iter().flat_map(errors_of_fold).collect::<Vec<f64>>())
 }
 
 /// Returns how far the rate of `design` is above the measured one, at each of `points`.
@@ -293,8 +306,11 @@ fn compose(
     }
 
     let mut text = String::new();
-    for line in textwrap::wrap(&header, 98) {
-        text += format!("# {line}").trim_end();
+    for paragraph in header.lines() {
+        let later_indent = if paragraph.starts_with('-') { "#   " } else { "# " };
+        let options =
+            textwrap::Options::new(100).initial_indent("# ").subsequent_indent(later_indent);
+        text += textwrap::fill(paragraph, options).trim_end();
         text += "\n";
     }
     text += &format!("\nname = \"{}\"\n", request.name);
@@ -304,13 +320,18 @@ fn compose(
     text +=
         "\n# A result gets a note if it is under a load that this table does not cover.\n[twin]\n";
     if let Some(errors) = left_out_errors {
-        text += &format!("left_out_error = {:.3}\n", errors.median);
+        text += &marked_line(
+            "left_out_error",
+            format!("{:.3}", errors.median),
+            "fitted: the median above",
+        );
     }
     let keys: Vec<String> = body.assumed_keys.iter().map(|key| format!("\"{key}\",")).collect();
     let options = textwrap::Options::new(100)
         .initial_indent("    ")
         .subsequent_indent("    ")
         .break_words(false);
-    text += &format!("assumed = [\n{}\n]\n", textwrap::fill(&keys.join(" "), options));
+    text += &marked_line("assumed", "[", "assumed: the keys that are marked so");
+    text += &format!("{}\n]\n", textwrap::fill(&keys.join(" "), options));
     text + &Twin::measured_key(&loads)
 }

@@ -66,7 +66,7 @@ impl Geometry {
     }
 }
 
-/// Returns the parity's share as the file gives it. One that is too small to matter is none.
+/// Returns the parity's share as the file gives it.
 fn parity_share(design: &Design) -> f64 {
     (design.values[Parameter::Parity] * 1e3).round() / 1e3
 }
@@ -80,11 +80,7 @@ pub(super) fn model_of(design: &Design) -> Option<Model> {
 impl ModelText {
     pub fn new(design: &Design, determined: &Determined) -> Self {
         let mut file = Self::default();
-        if determined.capacity {
-            file.line("capacity_bytes", design.capacity_bytes, "published");
-        } else {
-            file.assumed("capacity_bytes", design.capacity_bytes);
-        }
+        file.marked("capacity_bytes", design.capacity_bytes, determined.capacity);
         file.assumed("sector_bytes", 512);
 
         let geometry = Geometry::of(design);
@@ -101,22 +97,23 @@ impl ModelText {
         self.text += &format!("\n[{name}]\n");
     }
 
-    fn line(&mut self, key: &str, value: impl Display, mark: &str) {
-        let setting = format!("{key} = {value} ");
-        self.text += &format!("{setting:COMMENT_COLUMN$}# {mark}\n");
-    }
-
     fn assumed(&mut self, key: &str, value: impl Display) {
         self.marked(key, value, false);
     }
 
     fn marked(&mut self, key: &str, value: impl Display, is_fitted: bool) {
-        self.line(key, value, if is_fitted { "fitted" } else { "assumed" });
+        self.text += &marked_line(key, value, if is_fitted { "fitted" } else { "assumed" });
         if !is_fitted {
             self.assumed_keys
                 .push(format!("{}.{key}", self.table).trim_start_matches('.').to_owned());
         }
     }
+}
+
+/// Returns a line that sets `key`, with a comment that says where its value came from.
+pub(super) fn marked_line(key: &str, value: impl Display, mark: &str) -> String {
+    let setting = format!("{key} = {value} ");
+    format!("{setting:COMMENT_COLUMN$}# {mark}\n")
 }
 
 struct Writer<'a> {
@@ -225,10 +222,7 @@ impl Writer<'_> {
         self.file.assumed("blocks_at_once", self.geometry.dies);
         self.file.assumed("reserve", RESERVE_SUPERBLOCKS);
 
-        let (Cache::Sized { bits_per_cell } | Cache::AllFreeFlash { bits_per_cell }) = design.cache
-        else {
-            return;
-        };
+        let Some(bits_per_cell) = design.cache.bits_per_cell() else { return };
         // A drive that has a cache folds it in idle time.
         self.file.start_table("cleaning.idle");
         self.file.assumed("after_ms", 1000);

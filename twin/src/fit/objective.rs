@@ -22,8 +22,8 @@ const NOISE: f64 = 0.03;
 /// The error that every figure counts as having if the design cannot be built.
 const UNBUILDABLE_ERROR: f64 = 10.0;
 
-/// A page of other than the usual size must lower the cost by this much to be chosen.
-const UNUSUAL_PAGE_COST: f64 = 4.0;
+/// Pages or cells of other than the usual size must lower the cost by this much to be chosen.
+const UNUSUAL_FLASH_COST: f64 = 4.0;
 
 /// The slope of a figure is found by changing a parameter's logarithm by this much. The simulator
 /// is random and the dies are few, so a smaller step would show only noise.
@@ -181,8 +181,13 @@ impl<'a> Objective<'a> {
         let data_cost: f64 = errors.iter().flatten().map(|error| cost_of(*error)).sum();
         let prior_cost: f64 =
             Parameter::ALL.iter().map(|it| self.prior_residual(&design, *it).powi(2)).sum();
-        let has_usual_page = design.page_bytes == self.survey.typical.page_bytes;
-        let cost = data_cost + prior_cost + if has_usual_page { 0.0 } else { UNUSUAL_PAGE_COST };
+        let mut cost = data_cost + prior_cost;
+        if design.page_bytes != self.survey.typical.page_bytes {
+            cost += UNUSUAL_FLASH_COST;
+        }
+        if design.cache.bits_per_cell().is_some_and(|bits| bits != 3) {
+            cost += UNUSUAL_FLASH_COST;
+        }
         Scored { design, errors, cost }
     }
 

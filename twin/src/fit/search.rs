@@ -46,6 +46,9 @@ const SUSTAINED_WRITE_PARAMETERS: [Parameter; 5] = [
     Parameter::Parity,
 ];
 
+/// Where there is parity, it is about one page in 32.
+const TYPICAL_PARITY: f64 = 0.03;
+
 const SPARE_SHARES: [f64; 7] = [0.04, 0.07, 0.1, 0.15, 0.22, 0.32, 0.5];
 
 /// Returns the best design that the search finds.
@@ -61,7 +64,7 @@ pub(super) fn search(objective: &Objective, survey: &Survey) -> Design {
     }
     design = fit_sustained_writes(&objective.only(|it| !it.is_short_read()), &starts, survey);
 
-    // These two matter only to mixed loads and to sync writes, which nothing so far has depended on.
+    // Suspending matters only to mixed loads, so it is decided once the rest is known.
     design = objective.best_of(&[design, Design { suspends: false, ..design }]);
     objective.refine(&[design], &Parameter::ALL, FINAL_STEPS)
 }
@@ -106,7 +109,7 @@ fn fit_reads(objective: &Objective, survey: &Survey, ceilings: Ceilings) -> Desi
             .map(|it| objective.best_of(&[*it, Design { reads_ahead: false, ..*it }]))
             .collect();
     }
-    let mut design = objective.refine(&starts, &READ_PARAMETERS, FIRST_STEPS);
+    let design = objective.refine(&starts, &READ_PARAMETERS, FIRST_STEPS);
 
     let mut variants = vec![design];
     if objective.affects(Parameter::ReadUnitUs, &design) {
@@ -118,8 +121,7 @@ fn fit_reads(objective: &Objective, survey: &Survey, ceilings: Ceilings) -> Desi
     }
     variants
         .push(design.with(Parameter::HostWakeUs, 0.15 * read_us).times(Parameter::ReadUs, 0.85));
-    design = objective.refine(&variants, &READ_PARAMETERS, FIRST_STEPS);
-    design
+    objective.refine(&variants, &READ_PARAMETERS, FIRST_STEPS)
 }
 
 /// Returns two designs, in which the flash and the link limit large writes. Writes to a fresh drive
@@ -166,6 +168,7 @@ fn fit_sustained_writes(objective: &Objective, designs: &[Design], survey: &Surv
         return objective.best_of(designs);
     }
     let mut design = objective.best_of(designs);
+    design = objective.best_of(&[design, design.with(Parameter::Parity, TYPICAL_PARITY)]);
     design =
         objective.best_of(&[design, Design { has_capacitors: !design.has_capacitors, ..design }]);
     design = objective.best_of(&SPARE_SHARES.map(|spare| design.with(Parameter::Spare, spare)));

@@ -10,7 +10,7 @@ use ssdrig_model::text::{Complaint, nearest, printable};
 use ssdrig_model::units::{Extent, GIB, MIB, Share, parse_block_size, rough_size};
 
 use self::numbers::DecimalMark;
-use crate::dataset::{Dataset, Figures, Point, State, Traffic};
+use crate::dataset::{DEFAULT_CAPACITY_BYTES, Dataset, Figures, Point, State, Traffic};
 use crate::experiment::Region;
 
 const MAX_ROWS: usize = 2000;
@@ -18,16 +18,40 @@ const MAX_ROWS: usize = 2000;
 /// A message lists at most this many mistakes.
 const MAX_MISTAKES: usize = 10;
 
-/// The capacity of a drive of which nothing else is known.
-const DEFAULT_CAPACITY_BYTES: u64 = 960_000_000_000;
-
 /// A span may be this much larger than the capacity, since both are often rounded.
 const SPAN_TOLERANCE: f64 = 1.01;
 
-const LOAD_COLUMNS: [&str; 9] =
-    ["do", "block_size", "queue_depth", "workers", "reads", "span", "state", "sync", "hot_zone"];
+const LOAD_COLUMNS: [&str; 10] = [
+    "do",
+    "block_size",
+    "queue_depth",
+    "workers",
+    "reads",
+    "span",
+    "state",
+    "sync",
+    "hot_zone",
+    "after",
+];
 const FIGURE_COLUMNS: [&str; 5] =
     ["iops", "mb_per_s", "mean_latency_us", "p99_latency_us", "write_amplification"];
+
+/// What fio and data sheets call some of the columns. To ignore one of these would give every row
+/// the default, and so a wrong twin.
+const OTHER_NAMES: [(&str, &str); 12] = [
+    ("rw", "do"),
+    ("bs", "block_size"),
+    ("qd", "queue_depth"),
+    ("depth", "queue_depth"),
+    ("iodepth", "queue_depth"),
+    ("numjobs", "workers"),
+    ("jobs", "workers"),
+    ("threads", "workers"),
+    ("rwmixread", "reads"),
+    ("mb/s", "mb_per_s"),
+    ("wa", "write_amplification"),
+    ("waf", "write_amplification"),
+];
 
 /// What people type in a cell to say that it is blank.
 const BLANKS: [&str; 6] = ["", "-", "–", "—", "n/a", "#n/a"];
@@ -42,6 +66,8 @@ struct Layout {
 struct Row {
     point: Point,
     span: Option<Extent>,
+    /// How much had been written in order to an erased drive, before the span that follows that.
+    after: Option<Extent>,
 }
 
 impl Dataset {
@@ -53,7 +79,7 @@ impl Dataset {
         write_state: Option<State>,
     ) -> Result<Self, Complaint> {
         let mut dataset = Self::default();
-        let (mut layout, records) = split(text)?;
+        let (layout, records) = split(text)?;
         layout.check_columns(&mut dataset.warnings)?;
 
         let mut rows = Vec::new();
@@ -68,21 +94,12 @@ impl Dataset {
 
         dataset.is_capacity_assumed = capacity_bytes.is_none();
         dataset.capacity_bytes = capacity_bytes.unwrap_or_else(|| guess_capacity(&rows));
-        for Row { mut point, span } in rows {
-            let span_bytes =
-                span.map_or(dataset.capacity_bytes, |span| span.to_bytes(dataset.capacity_bytes));
-            let share = span_bytes as f64 / dataset.capacity_bytes as f64;
-            if share > SPAN_TOLERANCE {
-                let capacity = rough_size(dataset.capacity_bytes);
-                mistakes.push(format!(
-                    "{}: the span is larger than the drive, which has {capacity}",
-                    point.origin
-                ));
-            } else if span_bytes < point.traffic.block_bytes {
-                mistakes.push(format!("{}: the span is smaller than one block", point.origin));
+        for row in rows {
+            let origin = row.point.origin.clone();
+            match row.on_drive_of(dataset.capacity_bytes) {
+                Ok(point) => dataset.add_lone_point(point),
+                Err(complaint) => mistakes.push(format!("{origin}: {complaint}")),
             }
-            point.region.end = share.min(1.0);
-            dataset.add_lone_point(point);
         }
 
         if mistakes.len() > MAX_MISTAKES {
@@ -90,6 +107,35 @@ impl Dataset {
             mistakes.push(format!("and {others} more"));
         }
         if mistakes.is_empty() { Ok(dataset) } else { Err(Complaint::new(mistakes.join("\n"))) }
+    }
+}
+
+impl Row {
+    /// Returns the row's point, with its span as a share of a drive with this capacity.
+    fn on_drive_of(self, capacity_bytes: u64) -> Result<Point, Complaint> {
+        let Self { mut point, span, after } = self;
+        let start_bytes = after.map_or(0, |after| after.to_bytes(capacity_bytes));
+        let rest_bytes = capacity_bytes.saturating_sub(start_bytes);
+        let span_bytes = span.map_or(rest_bytes, |span| span.to_bytes(capacity_bytes));
+        if span_bytes as f64 > rest_bytes as f64 * SPAN_TOLERANCE || rest_bytes == 0 {
+            let capacity = rough_size(capacity_bytes);
+            return Err(Complaint::new(format!(
+                "the span goes past the end of the drive, which has {capacity}"
+            )));
+        }
+        if span_bytes < point.traffic.block_bytes {
+            return Err(Complaint::new("the span is smaller than one block"));
+        }
+
+        let end_bytes = start_bytes + span_bytes.min(rest_bytes);
+        point.region = Region {
+            start: start_bytes as f64 / capacity_bytes as f64,
+            end: end_bytes as f64 / capacity_bytes as f64,
+        };
+        if after.is_some() {
+            point.state = State::AsRun { drive_writes: point.region.end };
+        }
+        Ok(point)
     }
 }
 
@@ -156,7 +202,7 @@ fn split(text: &str) -> Result<(Layout, Vec<StringRecord>), Complaint> {
 
 impl Layout {
     /// Refuses a header that lacks a column or misspells one, and warns of any other unknown column.
-    fn check_columns(&mut self, warnings: &mut Vec<String>) -> Result<(), Complaint> {
+    fn check_columns(&self, warnings: &mut Vec<String>) -> Result<(), Complaint> {
         let known = [&LOAD_COLUMNS[..], &FIGURE_COLUMNS[..]].concat();
         for (index, name) in self.columns.iter().enumerate() {
             let shown = printable(name);
@@ -164,7 +210,7 @@ impl Layout {
                 if self.columns[..index].contains(name) {
                     return Err(Complaint::new(format!("the header has `{shown}` twice")));
                 }
-            } else if let Some(near) = nearest(name, &known)
+            } else if let Some(near) = meant_column(name, &known)
                 && !self.columns.iter().any(|column| column == near)
             {
                 return Err(Complaint::new(format!("the header has an unknown column `{shown}`"))
@@ -237,9 +283,18 @@ impl Layout {
                 write_amplification: figure("write_amplification")?,
             },
         };
-        let span =
-            self.read(record, "span", |text| Extent::parse(&self.with_decimal_point(text)))?;
-        Ok(Row { point, span })
+        let extent = |column| {
+            self.read(record, column, |text| Extent::parse(&self.with_decimal_point(text)))
+        };
+        let after = extent("after")?;
+        if after.is_some()
+            && (traffic.kind() != StepKind::SequentialWrite || point.state != State::Fresh)
+        {
+            return Err(Complaint::new(
+                "`after` is only for a sequential-write that began on a fresh drive",
+            ));
+        }
+        Ok(Row { point, span: extent("span")?, after })
     }
 
     fn read_traffic(&self, record: &StringRecord) -> Result<Traffic, Complaint> {
@@ -290,6 +345,14 @@ impl Layout {
     fn with_decimal_point(&self, text: &str) -> String {
         let text = text.replace(['\u{a0}', '\u{202f}'], " ");
         if self.decimal_mark == DecimalMark::Point { text } else { text.replace(',', ".") }
+    }
+}
+
+/// Returns the one of the `known` columns that `name` probably stands for.
+fn meant_column<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    match OTHER_NAMES.iter().find(|(other, _)| *other == name) {
+        Some((_, column)) => Some(column),
+        None => nearest(name, known),
     }
 }
 

@@ -38,7 +38,7 @@ impl DecimalMark {
             Self::Point | Self::Unknown => with_point,
         };
         match number {
-            Some(number) if number.is_finite() && number > 0.0 => Ok(number),
+            Some(number) if number > 0.0 => Ok(number),
             Some(_) => Err(Complaint::new(format!("`{text}` is not above zero"))
                 .help("leave the cell blank if it was not measured")),
             None if with_point.or(with_comma).is_some() => Err(Complaint::new(format!(
@@ -73,5 +73,6 @@ fn read(text: &str, decimal_mark: char, thousands_mark: char) -> Option<f64> {
     }
     let whole = whole.replace(thousands_mark, "");
     let plain = if fraction.is_empty() { whole } else { format!("{whole}.{fraction}") };
-    Some(plain.parse::<f64>().ok()? * multiplier)
+    let number = plain.parse::<f64>().ok()? * multiplier;
+    if number.is_finite() { Some(number) } else { None }
 }

@@ -21,6 +21,7 @@ use self::figures::{Figure, MIN_STEP_DURATION, Subject};
 pub(crate) use self::verdict::{DriveVerdict, Verdict, judge_drives};
 use super::{ReportLine, ReportTable};
 use crate::chart::left_out_sentence;
+use crate::document::Concern;
 use crate::document::Warning;
 use crate::footnotes::Footnotes;
 use crate::format::{TestCase, TestResult, TestSuite};
@@ -136,7 +137,7 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
         ));
     }
     if drives.iter().any(|judged| judged.verdict == Verdict::Outlier) {
-        report_table.concern = Some("completed, with outliers");
+        report_table.concern = Some(Concern::Outliers);
     }
     for judged in drives {
         let mut cells: Vec<TableCell> = vec![
