@@ -93,8 +93,8 @@ pub(crate) enum Concern {
 }
 
 impl Concern {
-    /// Returns the words that follow a run's status in a heading, and the badge that a page shows in
-    /// place of that status.
+    /// Returns the words that follow a run's status in a heading, and the badge that a page shows
+    /// in place of that status.
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::NotSteady => ("but not steady", "completed, but not steady"),

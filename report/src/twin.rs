@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value, json};
 use ssdrig_model::text::counted;
 use ssdrig_model::units::{format_size, rough_size};
-use ssdrig_twin::{Check, CheckedPoint, Errors, Figures, State};
+use ssdrig_twin::{Check, CheckedPoint, Errors, Figures, Point, State};
 
 use crate::chart::{Axis, Chart, Curve, CurveStyle, LinePlot, Plot};
 use crate::display;
@@ -33,13 +33,14 @@ const COMPARED: [Compared; 3] = [
     Compared { key: "p99_latency_us", name: "p99 latency", error: |point| point.p99_error() },
 ];
 
-const LOAD_KEYS: [&str; 10] = [
+const LOAD_KEYS: [&str; 11] = [
     "origin",
     "do",
     "block_size",
     "queue_depth",
     "workers",
     "reads",
+    "offset",
     "span",
     "state",
     "sync",
@@ -55,8 +56,9 @@ impl Reportable for Check<'_> {
         let mut notes = IndexSet::new();
         let mut section = Section::new("Measured and predicted", point_table(self, &mut notes));
         section.remarks.push(
-            "Each prediction is from a simulation of that point. An error is how far it is above or below the \
-             measurement. A twin is never fitted to tail latency, so do not rely on its p99."
+            "Each prediction is from a simulation of that point. An error is how far it is above \
+             or below the measurement. A twin is never fitted to tail latency, so do not rely on \
+             its p99."
                 .to_owned(),
         );
         for compared in &COMPARED {
@@ -137,7 +139,8 @@ impl Reportable for Check<'_> {
 pub fn describe_errors(errors: Errors) -> String {
     let Errors { count, median, p90, worst } = errors;
     format!(
-        "the error over {} is {:.1}% at the median, {:.1}% at the 90th percentile, and {:.1}% at worst",
+        "the error over {} is {:.1}% at the median, {:.1}% at the 90th percentile, and {:.1}% at \
+         worst",
         counted(count, "point"),
         median * 100.0,
         p90 * 100.0,
@@ -150,7 +153,8 @@ pub fn errors_json(errors: Option<Errors>) -> Value {
     json!({"count": count, "median": median, "p90": p90, "worst": worst})
 }
 
-/// Returns the table of points, and adds the code and the text of each note that it marks to `notes`.
+/// Returns the table of points, and adds the code and the text of each note that it marks to
+/// `notes`.
 fn point_table<'a>(check: &'a Check, notes: &mut IndexSet<(&'a str, &'a str)>) -> Table {
     let figures = |title: &str| Column::figures(title).with_wrappable_title();
     let mut table = Table::new([
@@ -166,6 +170,7 @@ fn point_table<'a>(check: &'a Check, notes: &mut IndexSet<(&'a str, &'a str)>) -
         figures("measured p99, µs").with_drop_rank(0),
         figures("predicted p99, µs").with_drop_rank(1),
         Column::text("notes"),
+        Column::text("from").with_drop_rank(3),
     ]);
     let shown =
         |value: Option<f64>, format: fn(f64) -> String| value.map(format).unwrap_or_default();
@@ -182,11 +187,7 @@ fn point_table<'a>(check: &'a Check, notes: &mut IndexSet<(&'a str, &'a str)>) -
                 State::AsRun { drive_writes } => format!("{drive_writes:.2}x written"),
                 state => state.name().to_owned(),
             },
-            if point.span_share() < 0.9995 {
-                rough_size(span_bytes(check, checked))
-            } else {
-                String::new()
-            },
+            describe_span(check, point),
             shown(point.measured_iops(), display::count),
             shown(predicted.iops, display::count),
             shown(checked.rate_error(), |error| format!("{:+.1}%", error * 100.0)),
@@ -196,13 +197,26 @@ fn point_table<'a>(check: &'a Check, notes: &mut IndexSet<(&'a str, &'a str)>) -
             shown(point.measured.p99_latency_us, display::figure),
             shown(predicted.p99_latency_us, display::figure),
             marks,
+            point.origin.clone(),
         ]);
     }
     table
 }
 
-fn span_bytes(check: &Check, checked: &CheckedPoint) -> u64 {
-    (checked.point.span_share() * check.dataset.capacity_bytes as f64).round() as u64
+fn share_in_bytes(check: &Check, share: f64) -> u64 {
+    (share * check.dataset.capacity_bytes as f64).round() as u64
+}
+
+/// Describes a point's span, unless it is the whole drive.
+fn describe_span(check: &Check, point: &Point) -> String {
+    let size = |share| rough_size(share_in_bytes(check, share));
+    if point.offset_share() > 0.0 {
+        format!("{} from {}", size(point.span_share()), size(point.offset_share()))
+    } else if point.span_share() < 0.9995 {
+        size(point.span_share())
+    } else {
+        String::new()
+    }
 }
 
 fn point_json(check: &Check, checked: &CheckedPoint) -> Value {
@@ -216,7 +230,8 @@ fn point_json(check: &Check, checked: &CheckedPoint) -> Value {
         "queue_depth": traffic.queue_depth,
         "workers": traffic.workers,
         "reads": traffic.reads.to_string(),
-        "span": span_bytes(check, checked),
+        "offset": share_in_bytes(check, point.offset_share()),
+        "span": share_in_bytes(check, point.span_share()),
         "state": point.state.name(),
         "sync": traffic.sync,
         "hot_zone": traffic.hot_zone.map(|zone| format!("{} on {}", zone.ios, zone.span)),
@@ -250,9 +265,13 @@ fn scatter_chart(
         curve.add_lone_point(measured, predicted, checked.point.traffic.to_string());
     }
 
-    let axis = |side: &str| match high > 10.0 * low {
-        true => Axis::logarithmic(&format!("{side} {figure_name}"), low, high),
-        false => Axis::rounded(&format!("{side} {figure_name}"), 0.0, high),
+    let axis = |side: &str| {
+        let label = format!("{side} {figure_name}");
+        if high > 10.0 * low {
+            Axis::logarithmic(&label, low, high)
+        } else {
+            Axis::rounded(&label, 0.0, high)
+        }
     };
     let mut curves: Vec<Curve> = curves.into_values().collect();
     curves.push(Curve::with_gaps(

@@ -236,9 +236,9 @@ impl Simulation {
         self.drives[bay].faults.is_lost(self.now_ns)
     }
 
-    /// Returns the fault that a self-test of the drive in `bay` would find, if it ended at `end_ns`.
-    /// That is a `media-error` fault which has begun by then, and is not over. A self-test does not
-    /// know what the host wrote, so it cannot find silent corruption.
+    /// Returns the fault that a self-test of the drive in `bay` would find, if it ended at
+    /// `end_ns`. That is a `media-error` fault which has begun by then, and is not over. A
+    /// self-test does not know what the host wrote, so it cannot find silent corruption.
     ///
     /// # Panics
     ///
@@ -248,7 +248,8 @@ impl Simulation {
     }
 
     /// Cuts the power of the drive in `bay` now. Every command that is in flight fails with
-    /// [`CommandError::Lost`], and so does every new one until [`restore_power`](Self::restore_power).
+    /// [`CommandError::Lost`], and so does every new one until
+    /// [`restore_power`](Self::restore_power).
     ///
     /// If the simulation was built by [`with_power_cuts`](Self::with_power_cuts), the drive loses
     /// the writes that had not reached its flash or its platter. A drive whose model sets

@@ -63,8 +63,9 @@ impl Resource {
 
 /// A [`Resource`] on which urgent operations go ahead of the others.
 ///
-/// An urgent operation puts off the end of the other work by as long as it takes. The end times that
-/// were returned for that work stay as they were, so the delay falls on the work that is booked next.
+/// An urgent operation puts off the end of the other work by as long as it takes. The end times
+/// that were returned for that work stay as they were, so the delay falls on the work that is
+/// booked next.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Preemptible {
     all: Resource,

@@ -1,6 +1,6 @@
-//! The `[twin]` table of a model that was fitted to a real drive. It says which loads were measured,
-//! so that a result under any other load can be given a warning. It holds no results, and has no
-//! effect on the simulation.
+//! The `[twin]` table of a model that was fitted to a real drive. It says which loads were
+//! measured, so that a result under any other load can be given a warning. It holds no results, and
+//! has no effect on the simulation.
 
 use std::collections::BTreeMap;
 
@@ -26,6 +26,9 @@ pub struct Twin {
     assumed: Vec<String>,
     #[serde(default)]
     measured: Vec<MeasuredRange>,
+    /// The measured loads that the model does not reproduce.
+    #[serde(default)]
+    missed: Vec<MeasuredRange>,
     /// A copy of the model's own `[host]` table.
     #[serde(skip)]
     pub(crate) host: Option<HostSpec>,
@@ -80,8 +83,8 @@ pub struct TwinLoad {
     pub is_durable: bool,
     /// Whether the drive has been left idle since it was last written.
     pub follows_idle: bool,
-    /// How many times its capacity the drive has been written since it was erased, by the end of the
-    /// load.
+    /// How many times its capacity the drive has been written since it was erased, by the end of
+    /// the load.
     pub drive_writes: f64,
     /// The mean size of an I/O.
     pub block_bytes: u64,
@@ -91,15 +94,27 @@ pub struct TwinLoad {
     pub iops_per_worker: f64,
 }
 
-/// Why a twin's result deserves less trust than its others. Each variant has words for what was not
-/// measured, such as "sequential reads".
+/// Why a twin's result deserves less trust than its others. Each variant has words for the load in
+/// question, such as "sequential reads".
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TwinGap {
     /// This was not measured at all, so the result rests on assumed parameters.
     Assumed(&'static str),
+    /// This was measured under about the same load, and the model was far from the measurement.
+    Missed(&'static str),
     /// This was measured, but only at quite different block sizes or queue depths.
     Extrapolated(&'static str),
+}
+
+impl MeasuredRange {
+    fn is_near(&self, load: &TwinLoad) -> bool {
+        let is_near = |value: u64, range: &[u64]| {
+            range.iter().any(|least| value.saturating_mul(NEAR_FACTOR) >= *least)
+                && range.iter().any(|greatest| value <= greatest.saturating_mul(NEAR_FACTOR))
+        };
+        is_near(load.block_bytes, &self.block_bytes) && is_near(load.outstanding, &self.outstanding)
+    }
 }
 
 impl Aspect {
@@ -162,6 +177,15 @@ impl TwinLoad {
         aspects
     }
 
+    /// Returns the one aspect that describes the load best.
+    fn main_aspect(&self) -> Option<Aspect> {
+        if self.reads && self.writes {
+            Some(Aspect::Mixed)
+        } else {
+            self.aspects().first().copied()
+        }
+    }
+
     fn write_aspect(&self) -> Aspect {
         if self.is_durable {
             return Aspect::DurableWrite;
@@ -179,29 +203,16 @@ impl TwinLoad {
 }
 
 impl Twin {
-    /// Returns the line or lines of TOML that set the table's key `measured` to these `loads`.
-    pub fn measured_key(loads: &[TwinLoad]) -> String {
-        let mut loads_by_aspect = BTreeMap::<Aspect, Vec<&TwinLoad>>::new();
-        for load in loads {
-            for aspect in load.aspects() {
-                loads_by_aspect.entry(aspect).or_default().push(load);
-            }
-        }
-
+    /// Returns the lines of TOML that list the loads that were `measured`, and those of them that
+    /// the model `missed`.
+    pub fn load_keys(measured: &[TwinLoad], missed: &[TwinLoad]) -> String {
         let mut text = "measured = [                        # fitted: to these loads\n".to_owned();
-        for (aspect, loads) in loads_by_aspect {
-            let block_bytes = || loads.iter().map(|load| load.block_bytes);
-            let outstanding = || loads.iter().map(|load| load.outstanding);
-            text += &format!(
-                "    {{ load = \"{}\", block_bytes = [{}, {}], outstanding = [{}, {}] }}, # fitted\n",
-                aspect.words().0,
-                block_bytes().min().unwrap_or(0),
-                block_bytes().max().unwrap_or(0),
-                outstanding().min().unwrap_or(0),
-                outstanding().max().unwrap_or(0),
-            );
+        text += &list_ranges(measured, TwinLoad::aspects);
+        if !missed.is_empty() {
+            text += "missed = [                          # fitted: but not well, to these loads\n";
+            text += &list_ranges(missed, |load| Vec::from_iter(load.main_aspect()));
         }
-        text + "]\n"
+        text
     }
 
     /// Returns the median error of the rate, as a fraction, on measurements that were left out of
@@ -217,11 +228,13 @@ impl Twin {
 
     /// Returns the worst reason to doubt the twin's result under `load`, if there is any.
     pub fn gap(&self, load: &TwinLoad) -> Option<TwinGap> {
-        let is_near = |value: u64, range: &[u64]| {
-            range.iter().any(|least| value.saturating_mul(NEAR_FACTOR) >= *least)
-                && range.iter().any(|greatest| value <= greatest.saturating_mul(NEAR_FACTOR))
-        };
         let is_assumed = |key: &str| self.assumed.iter().any(|assumed| assumed == key);
+
+        if let Some(aspect) = load.main_aspect()
+            && self.missed.iter().any(|range| range.load == aspect && range.is_near(load))
+        {
+            return Some(TwinGap::Missed(aspect.words().1));
+        }
 
         let mut gap = None;
         for aspect in load.aspects() {
@@ -236,9 +249,7 @@ impl Twin {
             if matches!(aspect, Aspect::Mixed | Aspect::SustainedWrite | Aspect::FillingWrite) {
                 continue;
             }
-            if !is_near(load.block_bytes, &range.block_bytes)
-                || !is_near(load.outstanding, &range.outstanding)
-            {
+            if !range.is_near(load) {
                 gap.get_or_insert(TwinGap::Extrapolated(description));
             }
         }
@@ -250,4 +261,30 @@ impl Twin {
         }
         gap
     }
+}
+
+/// Returns the items and the end of a TOML array, with a [`MeasuredRange`] for each aspect of
+/// `loads`.
+fn list_ranges(loads: &[TwinLoad], aspects_of: fn(&TwinLoad) -> Vec<Aspect>) -> String {
+    let mut loads_by_aspect = BTreeMap::<Aspect, Vec<&TwinLoad>>::new();
+    for load in loads {
+        for aspect in aspects_of(load) {
+            loads_by_aspect.entry(aspect).or_default().push(load);
+        }
+    }
+
+    let mut text = String::new();
+    for (aspect, loads) in loads_by_aspect {
+        let range = |value_of: fn(&TwinLoad) -> u64| {
+            let values = || loads.iter().map(|load| value_of(load));
+            format!("[{}, {}]", values().min().unwrap_or(0), values().max().unwrap_or(0))
+        };
+        text += &format!(
+            "    {{ load = \"{}\", block_bytes = {}, outstanding = {} }}, # fitted\n",
+            aspect.words().0,
+            range(|load| load.block_bytes),
+            range(|load| load.outstanding),
+        );
+    }
+    text + "]\n"
 }

@@ -1,5 +1,6 @@
 //! Remembers the writes that are still in a drive's volatile buffer, so that a power cut can take
-//! them back. A *unit* is 4 KiB of the host's addresses, and a *stamp* stands in for a write's data.
+//! them back. Here a *unit* is always 4 KiB of the host's addresses, and a *stamp* stands in for a
+//! write's data.
 
 use std::collections::VecDeque;
 

@@ -126,6 +126,38 @@ fn one_backup_restores_the_whole_lab_and_lists_what_may_be_stale() {
 }
 
 #[test]
+fn restored_runs_that_are_cancelled_before_their_agent_connects_do_not_start_again() {
+    let home = home!();
+    home.write("endless.toml", ENDLESS_PLAN);
+    let coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig --sim textbook --sim-speed 5");
+    for _ in 0..2 {
+        home.run("submit endless.toml --on host=rig", 0);
+    }
+    eventually("run 1 to start", || home.json("report 1")["state"] == "running");
+    home.run("backup lab.backup", 0);
+    home.run("cancel 2", 0);
+    home.run("cancel 1", 0);
+    home.run("watch 1", 5);
+    drop(agent);
+    drop(coordinator);
+
+    fs::rename(home.path("state/store"), home.path("old-store")).unwrap();
+    assert_contains(&home.run("restore lab.backup", 0).stdout, "--listen 127.0.0.1:0");
+    let hidden = home.spawn("coordinator --listen 127.0.0.1:0");
+    hidden.await_stderr("listening");
+    home.run("cancel 1", 0);
+    home.run("cancel 2", 0);
+    drop(hidden);
+
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook --sim-speed 5");
+    home.run("watch 1", 5);
+    assert!(list(&home.json("report 1")["results"]).iter().all(|row| row["attempt"] == 1));
+    assert_eq!(home.json("report 2")["results"][0]["seconds"], json!(null));
+}
+
+#[test]
 fn a_restore_that_is_killed_leaves_nothing_behind() {
     let home = home!();
     let other = home!();

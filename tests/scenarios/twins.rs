@@ -6,7 +6,8 @@ use ssdrig_tests::{Home, column, home, list, note_codes, number, row};
 
 use crate::assertions::{assert_contains, assert_lacks, assert_near};
 
-/// A drive of 4 GiB with an SLC cache, whose pages, dies and buffer are not those that a twin assumes.
+/// A drive of 4 GiB with an SLC cache, whose pages, dies and buffer are not those that a twin
+/// assumes.
 const SECRET_DRIVE: &str = "
 name = 'secret'
 capacity_bytes = 4_294_967_296
@@ -79,6 +80,62 @@ fn a_twin_fitted_to_characterize_predicts_other_plans() {
     // The real drive's own model is the best twin that there can be.
     let check = home.json("twin check secret.toml 1");
     assert!(number(&check["errors"]["iops"]["p90"]) < 0.03, "{:#}", check["errors"]);
+}
+
+#[test]
+fn a_model_checked_against_its_own_runs_agrees_with_them_at_every_point_that_it_keeps() {
+    let home = home!();
+    let small = home
+        .run("models textbook", 0)
+        .stdout
+        .replace("8_589_934_592", "2_147_483_648")
+        .replace("= 551", "= 140");
+    home.write("small.toml", small);
+    for (plan, least_points) in [
+        ("pts-iops --shorten 200", 5.0),
+        ("pts-saturation", 20.0),
+        ("pts-idle-recovery --shorten 400", 1.0),
+        ("depth-sweep --shorten 20", 20.0),
+    ] {
+        home.run(&format!("run {plan} --sim small.toml --seed 1"), 0);
+        let errors = &home.json("twin check small.toml latest")["errors"]["iops"];
+        assert!(number(&errors["count"]) >= least_points, "{plan}: {errors}");
+        assert!(number(&errors["p90"]) < 0.1, "{plan}: {errors}");
+    }
+}
+
+#[test]
+fn a_question_is_answered_as_a_run_of_the_whole_drive_would_answer_it() {
+    let home = home!();
+    let cases = [
+        ("samsung-980-pro", "random-read,4KiB,1,fresh,128MiB,", "span = '128MiB'", None),
+        (
+            "samsung-980-pro",
+            "random-mixed,4KiB,128,filled,128MiB,90%",
+            "span = '128MiB', reads = '90%'",
+            None,
+        ),
+        ("vertex2-60", "random-write,4MiB,4,steady,,", "span = '100%'", Some("2x")),
+    ];
+    for (model, question, keys, wear) in cases {
+        home.write("ask.csv", format!("do,block_size,queue_depth,state,span,reads\n{question}"));
+        let check = home.json(&format!("twin check {model} --from ask.csv"));
+
+        let cells: Vec<&str> = question.split(',').collect();
+        let load = format!(
+            "do = '{}', block_size = '{}', queue_depth = {}, {keys}",
+            cells[0], cells[1], cells[2]
+        );
+        let fill = format!("do = 'fill', {}", keys.split(',').next().unwrap());
+        let wearing = format!("name = 'wear', {load}, bytes = '{}'", wear.unwrap_or("0.1x"));
+        home.write_plan(&[&fill, &wearing, &format!("name = 'asked', {load}, bytes = '0.5x'")]);
+        let run = home.json(&format!("run plan.toml --sim {model} --seed 1"));
+        let iops: f64 = ["read", "write"]
+            .iter()
+            .filter_map(|direction| row(&run, "asked")[direction]["iops"].as_f64())
+            .sum();
+        assert_near(predicted(&check, 0, "iops"), iops, 0.08);
+    }
 }
 
 #[test]
@@ -173,6 +230,24 @@ fn a_result_under_a_load_that_was_not_measured_says_so() {
 }
 
 #[test]
+fn a_load_that_the_twin_missed_gets_a_note_and_a_flush_that_waits_for_flash_is_fitted() {
+    let home = home!();
+    // No drive of the simulator is slower at 2 KiB than at both 1 KiB and 4 KiB.
+    let rows = "random-read,1KiB,1,9000\nrandom-read,2KiB,1,5000\n\
+                sequential-write,128KiB,8,2500\nsequential-write,4KiB,1,40000\nsequential-write,4KiB,1,4300,true";
+    home.write("odd.csv", READS.replacen("iops", "iops,sync", 1) + rows);
+    assert_contains(
+        &home.run("twin fit --from odd.csv --out twin.toml", 0).stderr,
+        "misses line 6 by over 30%",
+    );
+
+    let check = home.json("twin check twin.toml --from odd.csv");
+    assert_eq!(column(&check["points"][4]["notes"], "code"), ["twin-missed"]);
+    assert_eq!(check["points"][2]["notes"], json!([]));
+    assert_near(predicted(&check, 7, "iops"), 4300.0, 0.05);
+}
+
+#[test]
 fn a_prediction_does_not_depend_on_what_was_measured() {
     let home = home!();
     home.write("right.csv", READS);
@@ -211,13 +286,14 @@ fn too_little_data_or_impossible_data_is_refused_with_what_to_measure() {
     let header = "do,block_size,queue_depth,iops,mb_per_s,mean_latency_us,write_amplification";
     let good = "random-read,4KiB,1,10000";
     let cases = [
-        (good, "only one load has a measured rate"),
+        (good, "only one load has a usable rate"),
         ("random-read,4KiB,32,", "4KiB random reads at depth 32 or more"),
         ("random-read,4KiB,32,90000000", "measure it again with direct I/O"),
         ("random-read,4KiB,4,30000,900", "make 122.9 MB/s, but it gives 900"),
         ("random-read,4KiB,4,30000,,0.13", "latency is in microseconds"),
         ("random-read,4KiB,4,30000,,5000", "150.00 I/Os were in flight"),
         ("random-read,4KiB,2,200000", "20.00 times the rate of line 2"),
+        ("random-read,4KiB,32,5000", "only one load has a usable rate"),
         ("random-write,4KiB,1,30000,,,0.3", "incompressible data"),
     ];
     for (second_row, message) in cases {

@@ -6,8 +6,8 @@
 //! - `sh not-run` needs hardware or would change the machine. Only the flags and values of its
 //!   `ssdrig` commands are checked.
 //! - `toml` is a plan, and is given to `ssdrig check`.
-//! - `toml NAME` or `csv NAME` is saved as the file NAME. The page's commands must use that file, or else those
-//!   in [`setup_commands`] or [`final_commands`] must.
+//! - `toml NAME` or `csv NAME` is saved as the file NAME. The page's commands must use that file,
+//! or else those   in [`setup_commands`] or [`final_commands`] must.
 
 use std::fs;
 use std::path::{Path, PathBuf};

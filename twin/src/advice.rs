@@ -55,7 +55,8 @@ const WANTS: [Want; 12] = [
         is_met_by: is_steady_random_write,
     },
     Want {
-        words: "the write amplification of steady random writes, or their rate over a second span, for the spare area",
+        words: "the write amplification of steady random writes, or their rate over a second \
+                span, for the spare area",
         is_met_by: |point| {
             is_steady_random_write(point)
                 && (point.measured.write_amplification.is_some() || point.span_share() < 0.95)

@@ -68,6 +68,7 @@ pub fn check<'a>(model: &'a Model, dataset: &'a Dataset) -> Result<Check<'a>, Co
         if let Some(twin) = bay.twin() {
             match twin.gap(&point.twin_load(predicted.iops.unwrap_or(0.0))) {
                 Some(TwinGap::Assumed(what)) => notes.push(Note::twin_assumed(what)),
+                Some(TwinGap::Missed(what)) => notes.push(Note::twin_missed(what)),
                 Some(TwinGap::Extrapolated(what)) => notes.push(Note::twin_extrapolated(what)),
                 _ => {}
             }
@@ -80,6 +81,13 @@ pub fn check<'a>(model: &'a Model, dataset: &'a Dataset) -> Result<Check<'a>, Co
     warnings.extend(
         bay.twin().and_then(|twin| Note::twin_rough(twin.left_out_error())).map(|note| note.text),
     );
+    if bay.has_temperature() {
+        warnings.push(
+            "Each point is simulated for too short a time to heat the drive as a test would. To \
+             see its throttling, use `ssdrig run --sim`."
+                .to_owned(),
+        );
+    }
     Ok(Check { model, dataset, points, warnings })
 }
 

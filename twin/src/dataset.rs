@@ -11,6 +11,9 @@ use crate::experiment::{Experiment, Region};
 /// The capacity of a drive of which nothing else is known.
 pub(crate) const DEFAULT_CAPACITY_BYTES: u64 = 960_000_000_000;
 
+/// A message names at most this many points or steps.
+pub(crate) const MAX_NAMED: usize = 5;
+
 /// A drive's measurements, and how to reproduce them in the simulator.
 #[derive(Debug, Default)]
 pub struct Dataset {
@@ -179,6 +182,11 @@ impl Point {
         self.region.share()
     }
 
+    /// Returns the share of the drive that comes before the point's span.
+    pub fn offset_share(&self) -> f64 {
+        self.region.start
+    }
+
     /// Returns the measured IOPS, from whichever figure gives them. A queue that is kept full has
     /// the rate that its depth and its mean latency imply.
     pub fn measured_iops(&self) -> Option<f64> {
@@ -226,4 +234,12 @@ impl Point {
         load.iops_per_worker = iops / f64::from(traffic.workers);
         load
     }
+}
+
+/// Lists the first few of `origins`, and counts the rest.
+pub(crate) fn name_a_few(origins: &[String]) -> String {
+    if origins.len() <= MAX_NAMED {
+        return origins.join("; ");
+    }
+    format!("{}; and {} more", origins[..MAX_NAMED].join("; "), origins.len() - MAX_NAMED)
 }

@@ -1,5 +1,5 @@
-//! Finds measurements that no drive could have given. They usually come from a wrong unit, or from a
-//! cache in the host.
+//! Finds measurements that no drive could have given. They usually come from a wrong unit, or from
+//! a cache in the host.
 
 use ssdrig_model::units::rough_count;
 
@@ -26,7 +26,8 @@ const MIN_QUEUE_FILL: f64 = 0.25;
 /// that sleeps between I/Os, or a second sweep of the drive, can account for that much.
 const MAX_EXCESS_SPEED_UP: f64 = 2.5;
 
-/// A heavier load counts as slower than a lighter one if its rate is below this share of that one's.
+/// A heavier load counts as slower than a lighter one if its rate is below this share of that
+/// one's.
 const SLOWDOWN_SHARE: f64 = 0.95;
 
 /// No host slows a drive down to less than this share of its rate.
@@ -77,17 +78,17 @@ fn own_impossibility(point: &Point) -> Option<String> {
         && !(1.0 / TOLERANCE..=TOLERANCE).contains(&(stated / implied_mb_per_s))
     {
         return Some(format!(
-            "its IOPS and its block size make {implied_mb_per_s:.1} MB/s, but it gives {stated} MB/s. \
-             Correct one of the three, or measure it again"
+            "its IOPS and its block size make {implied_mb_per_s:.1} MB/s, but it gives {stated} \
+             MB/s. Correct one of the three, or measure it again"
         ));
     }
     if let Some(latency_us) = mean_latency_us {
         let in_flight = iops * latency_us / 1e6;
         if !(MIN_QUEUE_FILL..=TOLERANCE).contains(&(in_flight / outstanding)) {
             return Some(format!(
-                "its rate and its mean latency mean that {in_flight:.2} I/Os were in flight, but its \
-                 queue_depth and workers make {outstanding}. Check those, and that the latency is in \
-                 microseconds, or measure it again with a full queue"
+                "its rate and its mean latency mean that {in_flight:.2} I/Os were in flight, but \
+                 its queue_depth and workers make {outstanding}. Check those, and that the \
+                 latency is in microseconds, or measure it again with a full queue"
             ));
         }
     }
@@ -97,6 +98,19 @@ fn own_impossibility(point: &Point) -> Option<String> {
 /// Returns why `point` cannot be right if another of `points`, with a load no heavier, is.
 fn contradiction(point: &Point, points: &[Point]) -> Option<String> {
     let iops = point.measured_iops()?;
+    for other in points {
+        let is_same_when_fresh = other.state == State::Fresh && other.traffic == point.traffic;
+        if point.state == State::Steady
+            && is_same_when_fresh
+            && other.measured_iops().is_some_and(|fresh| iops > MAX_EXCESS_SPEED_UP * fresh)
+        {
+            return Some(format!(
+                "it is far faster in a steady state than {} is on a fresh drive. Check the two \
+                 states, or measure both again",
+                other.origin
+            ));
+        }
+    }
     for other in alike(point, points) {
         let load_ratio = point.traffic.outstanding() as f64 / other.traffic.outstanding() as f64;
         let Some(other_iops) = other.measured_iops() else { continue };
@@ -114,8 +128,8 @@ fn contradiction(point: &Point, points: &[Point]) -> Option<String> {
     None
 }
 
-/// Whether `point` is slower than a lighter load of its kind. More I/Os in flight do not slow a drive
-/// down, so such a point shows its host's limits or a change of state, and cannot be fitted.
+/// Whether `point` is slower than a lighter load of its kind. More I/Os in flight do not slow a
+/// drive down, so such a point shows its host's limits or a change of state, and cannot be fitted.
 pub(crate) fn is_slowed_by_load(point: &Point, points: &[Point]) -> bool {
     let Some(iops) = point.measured_iops() else { return false };
     alike(point, points).any(|other| {

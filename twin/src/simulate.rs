@@ -17,8 +17,8 @@ const UNIT_BYTES: u64 = 4 * KIB;
 /// Nothing in a simulated SSD's speed depends on how far apart its addresses are.
 const WINDOW_BYTES: u64 = 128 * MIB;
 
-/// A rate is measured between the mean times of two groups of I/Os, at the start and at the end. Dies
-/// finish their pages in waves, and a group of this many bytes evens the waves out.
+/// A rate is measured between the mean times of two groups of I/Os, at the start and at the end.
+/// Dies finish their pages in waves, and a group of this many bytes evens the waves out.
 const EDGE_BYTES: u64 = 8 * MIB;
 
 /// A scaled drive has room for this many times its write buffer, and a write is measured over at
@@ -26,11 +26,17 @@ const EDGE_BYTES: u64 = 8 * MIB;
 const MIN_BUFFERS_IN_CAPACITY: u64 = 128;
 const MIN_BUFFERS_MEASURED: u64 = 3;
 
+/// Random writes of less than this share of the capacity hardly change what garbage collection
+/// finds.
+const MIN_SCATTERING_SHARE: f64 = 0.04;
+
 /// How much is simulated to measure a point.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Effort {
     superblocks: u32,
     units_per_superblock: u32,
+    /// The least number of random writes that a superblock holds.
+    blocks_per_superblock: u64,
     /// The least number of 4 KiB I/Os to measure. Fewer are measured if they are larger.
     min_ios: f64,
     min_written_bytes: u64,
@@ -41,6 +47,7 @@ impl Effort {
     pub const QUICK: Self = Self {
         superblocks: 192,
         units_per_superblock: 768,
+        blocks_per_superblock: 24,
         min_ios: 1500.0,
         min_written_bytes: 12 * MIB,
     };
@@ -49,6 +56,7 @@ impl Effort {
     pub const THOROUGH: Self = Self {
         superblocks: 1024,
         units_per_superblock: 1536,
+        blocks_per_superblock: 192,
         min_ios: 20_000.0,
         min_written_bytes: 48 * MIB,
     };
@@ -60,7 +68,7 @@ pub(crate) fn simulate(
     experiment: &Experiment,
     effort: Effort,
 ) -> io::Result<Vec<(usize, Figures)>> {
-    let model = if experiment.is_scaled { &scaled_down(model, effort) } else { model };
+    let model = if experiment.is_scaled { &scaled_down(model, experiment, effort) } else { model };
     let mut host = Host {
         simulation: Simulation::new(std::slice::from_ref(model))?,
         bay: &model.bays()[0],
@@ -84,17 +92,29 @@ pub(crate) fn simulate(
     Ok(results)
 }
 
-/// Returns the small model on which a long experiment runs. One with a large write buffer stays
-/// larger, because what the buffer holds must be little beside a stage.
-fn scaled_down(model: &Model, effort: Effort) -> Model {
+/// Returns the small model on which a long experiment runs.
+fn scaled_down(model: &Model, experiment: &Experiment, effort: Effort) -> Model {
+    let superblocks = u64::from(effort.superblocks);
+    let least_units = u64::from(effort.units_per_superblock);
+
+    // What the write buffer holds must be little beside a stage.
     let buffer_units = model.bays()[0].write_buffer_bytes() / UNIT_BYTES;
-    let units_per_superblock =
-        MIN_BUFFERS_IN_CAPACITY * buffer_units / u64::from(effort.superblocks);
-    let least = effort.units_per_superblock;
-    model.scaled_down(
-        effort.superblocks,
-        units_per_superblock.clamp(least.into(), 4 * u64::from(least)) as u32,
-    )
+    let units =
+        (MIN_BUFFERS_IN_CAPACITY * buffer_units / superblocks).clamp(least_units, 4 * least_units);
+
+    // Garbage collection finds emptier superblocks if each holds only a few random writes.
+    let mut units_for_blocks = 0;
+    for Transfer { traffic, share, .. } in experiment.transfers() {
+        if traffic.has_writes() && !traffic.is_sequential && *share > MIN_SCATTERING_SHARE {
+            units_for_blocks = units_for_blocks
+                .max(effort.blocks_per_superblock * traffic.block_bytes / UNIT_BYTES);
+        }
+    }
+    if units_for_blocks <= units {
+        return model.scaled_down(effort.superblocks, units as u32);
+    }
+    let fewer_superblocks = (superblocks * units / units_for_blocks).max(superblocks / 4);
+    model.scaled_down(fewer_superblocks as u32, units_for_blocks as u32)
 }
 
 /// A simulated drive, and the host that sends it an experiment's stages.
@@ -117,7 +137,8 @@ struct Timing {
 }
 
 impl Host<'_> {
-    /// Returns the addresses of `region`, which are at least `min_bytes` if the drive is that large.
+    /// Returns the addresses of `region`, which are at least `min_bytes` if the drive is that
+    /// large.
     fn addresses(&self, region: Region, min_bytes: u64) -> Range<u64> {
         let capacity_bytes = self.bay.capacity_bytes();
         let to_bytes =
@@ -319,7 +340,7 @@ impl Commands<'_> {
 /// Returns the rate and the latencies of some I/Os, which are in the order of their completions.
 fn summarise(timings: &[Timing], traffic: &Traffic) -> Figures {
     let count = timings.len();
-    let edge_ios = (count / 6).min((EDGE_BYTES / traffic.block_bytes).max(32) as usize).max(1);
+    let edge_ios = (count / 6).min((EDGE_BYTES / traffic.block_bytes).max(8) as usize).max(1);
     let mean_done_ns =
         |edge: &[Timing]| edge.iter().map(|it| it.done_ns as f64).sum::<f64>() / edge.len() as f64;
     let elapsed_ns =

@@ -49,15 +49,15 @@ pub struct TwinCheckArgs {
 /// The arguments that say where a drive's measurements are.
 #[derive(Debug, Args)]
 pub struct MeasurementArgs {
-    /// The stored runs of the drive, ours or imported. RUN is a run's number or `latest`. If the run
-    /// has several drives, name one with RUN:DRIVE.
+    /// The stored runs of the drive, ours or imported. RUN is a run's number or `latest`. If the
+    /// run has several drives, name one with RUN:DRIVE.
     #[arg(value_name = "RUN[:DRIVE]", value_parser = parse_side, required_unless_present = "from")]
     pub runs: Vec<SideSelector>,
     /// Read the measurements from this CSV file instead.
     #[arg(long, value_name = "FILE.csv", conflicts_with = "runs")]
     pub from: Option<PathBuf>,
-    /// The state in which writes were measured, where the file or the run does not say: fresh, filled
-    /// or steady [default: fresh]
+    /// The state in which writes were measured, where the file or the run does not say: fresh,
+    /// filled or steady [default: fresh]
     #[arg(long, value_parser = parse_state)]
     pub state: Option<State>,
     #[command(flatten)]

@@ -156,6 +156,9 @@ fn describe_stale_state(restored: &RestoreReport, unfinished_runs: &[String]) ->
             "  These runs had not ended, and go on: {}. To stop one: ssdrig cancel RUN\n",
             list_names(unfinished_runs)
         );
+        lines += "Those runs may erase their drives as soon as the agents connect. To cancel any \
+                  before that, stop\nany agent on this machine, and first start the coordinator \
+                  with --listen 127.0.0.1:0\n";
     }
     if lines.is_empty() {
         return lines;

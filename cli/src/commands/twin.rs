@@ -79,6 +79,10 @@ pub async fn check(args: TwinCheckArgs, output: Output) -> Result<Exit, Failure>
 
     let checked = block_in_place(|| ssdrig_twin::check(&model, &dataset))?;
     destination.write_report(&checked)?;
+    // A CSV has no place for the warnings.
+    if destination.format == Format::Csv {
+        checked.warnings.iter().for_each(stderr::warn);
+    }
     if let Some(folder) = &args.charts {
         write_charts(&checked, folder)?;
     }
@@ -103,8 +107,8 @@ fn refuse_unwritable(path: &Path, measurements_file: Option<&Path>) -> Result<()
     Err(Failure::usage(format!("cannot write {}: {reason}", path.display())))
 }
 
-/// Returns the measurements, and a few words on where they came from. A file's spans are set against
-/// `capacity_bytes`.
+/// Returns the measurements, and a few words on where they came from. A file's spans are set
+/// against `capacity_bytes`.
 async fn read_measurements(
     args: &MeasurementArgs,
     capacity_bytes: Option<u64>,
@@ -198,7 +202,8 @@ fn describe_fit(fit: &Fit, path: &Path) -> String {
         text += &format!("Left out in turn, {}.\n", describe_errors(errors));
     }
     if !fit.to_measure.is_empty() {
-        text += "\nSome results will rest on assumed parameters, and will say so. To trust those, measure:\n";
+        text += "\nSome results will rest on assumed parameters, and will say so. To trust those, \
+                 measure:\n";
         for measurement in &fit.to_measure {
             text += &format!("- {measurement}\n");
         }

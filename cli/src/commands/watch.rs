@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ssdrig_coordinator::store::OpenedFor;
+use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_proto::discovery::CoordinatorEndpoint;
@@ -13,10 +14,10 @@ use ssdrig_report::Format;
 use crate::args::RunIdArgs;
 use crate::client::{Client, RunUpdate, Whose, resolve_run, try_connect};
 use crate::exit::{Exit, Failure};
-use crate::inputs;
 use crate::output::Output;
 use crate::progress::ProgressDisplay;
 use crate::signals::Interrupts;
+use crate::{inputs, stderr};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -43,7 +44,17 @@ pub async fn follow_and_print(
 ) -> Result<Exit, Failure> {
     let following = follow_to_end(home, coordinator, id, output.default_format());
     tokio::select! {
-        run = following => output.print_ended_run(&run?),
+        run = following => {
+            let run = run?;
+            let exit = output.print_ended_run(&run)?;
+            if run.outcome() == Some(Outcome::BadPlan) {
+                stderr::line(format_args!(
+                    "If `ssdrig check` accepts this plan for such a drive, its agent may be too \
+                     old to know the plan's keys. `ssdrig agents` shows each one's version."
+                ));
+            }
+            Ok(exit)
+        }
         () = interrupts.next() => {
             let message = format!(
                 "run {id} goes on. Follow it with `ssdrig watch {id}`, or stop it with \

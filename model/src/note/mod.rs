@@ -99,6 +99,7 @@ impl Note {
                 | Self::TOO_FEW_BAYS
                 | Self::TWIN_ASSUMED
                 | Self::TWIN_EXTRAPOLATED
+                | Self::TWIN_MISSED
         )
     }
 }

@@ -8,6 +8,7 @@ const ROUGH_ERROR: f64 = 0.1;
 
 impl Note {
     pub(super) const TWIN_ASSUMED: &str = "twin-assumed";
+    pub(super) const TWIN_MISSED: &str = "twin-missed";
     pub(super) const TWIN_EXTRAPOLATED: &str = "twin-extrapolated";
 
     /// The real drive's measurements say nothing of `what`, such as "sequential reads".
@@ -20,6 +21,15 @@ impl Note {
         Self::caveat(Self::TWIN_ASSUMED, text)
     }
 
+    /// The real drive was measured under `what` at about this load, and the twin was far from that.
+    pub fn twin_missed(what: &str) -> Self {
+        let text = format!(
+            "This twin was over 30% from a measurement of {what} at about this block size and \
+             queue depth, so the figure may be as far from the real drive's."
+        );
+        Self::caveat(Self::TWIN_MISSED, text)
+    }
+
     /// The real drive was measured under `what`, but not at a block size and depth like the step's.
     pub fn twin_extrapolated(what: &str) -> Self {
         let text = format!(
@@ -29,7 +39,8 @@ impl Note {
         Self::caveat(Self::TWIN_EXTRAPOLATED, text)
     }
 
-    /// Returns a note if the twin's median error on measurements that it was not fitted to is large.
+    /// Returns a note if the twin's median error on measurements that it was not fitted to is
+    /// large.
     pub fn twin_rough(left_out_error: Option<f64>) -> Option<Self> {
         let error = left_out_error?;
         if error <= ROUGH_ERROR {

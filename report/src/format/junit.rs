@@ -1,5 +1,7 @@
 //! JUnit's XML, for CI servers.
 
+use std::collections::HashMap;
+
 use maud::{Markup, html};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::text::printable;
@@ -71,8 +73,14 @@ pub(super) fn render(suites: &[TestSuite]) -> String {
     format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", xml.into_string())
 }
 
-fn render_suite(suite: &TestSuite) -> Markup {
+fn render_suite<'a>(suite: &'a TestSuite) -> Markup {
     let name = printable(&suite.name);
+    // A CI server merges the cases that share a name, and a pass could then hide a failure.
+    let mut uses_by_name = HashMap::new();
+    let mut unique_name = |case: &'a TestCase| {
+        let uses = uses_by_name.entry(&case.name).and_modify(|uses| *uses += 1).or_insert(1);
+        if *uses == 1 { case.name.clone() } else { format!("{} ({uses})", case.name) }
+    };
     html! {
         testsuite
             name=(name)
@@ -81,17 +89,17 @@ fn render_suite(suite: &TestSuite) -> Markup {
             errors=(suite.count(TestResult::Inconclusive))
             skipped=(suite.count(TestResult::Skipped))
         {
-            @for case in &suite.cases { "\n    " (render_case(&name, case)) }
+            @for case in &suite.cases { "\n    " (render_case(&name, &unique_name(case), case)) }
             "\n  "
         }
     }
 }
 
-fn render_case(suite_name: &str, case: &TestCase) -> Markup {
+fn render_case(suite_name: &str, name: &str, case: &TestCase) -> Markup {
     let message = printable(&case.message);
     let time = case.seconds.map(|seconds| format!("{seconds:.3}"));
     html! {
-        testcase classname=(suite_name) name=(printable(&case.name)) time=[time] {
+        testcase classname=(suite_name) name=(printable(name)) time=[time] {
             @match case.result {
                 TestResult::Passed if message.is_empty() => {}
                 TestResult::Passed => { system-out { (message) } }
@@ -100,5 +108,21 @@ fn render_case(suite_name: &str, case: &TestCase) -> Markup {
                 TestResult::Skipped => { skipped message=(message) {} }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cases_of_one_name_are_numbered() {
+        let cases = [TestResult::Passed, TestResult::Failed]
+            .map(|result| TestCase::new("gate", result, ""));
+        let xml = render(&[TestSuite { name: "drive".to_owned(), cases: cases.into() }]);
+        assert!(
+            xml.contains("name=\"gate\"></testcase>") && xml.contains("name=\"gate (2)\"><failure"),
+            "{xml}"
+        );
     }
 }

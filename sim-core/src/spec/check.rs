@@ -18,7 +18,8 @@ const MAX_FAULTS: usize = 1000;
 const MAX_NAME_BYTES: usize = 48;
 
 /// The limit on the flash in one model. Once the flash is written, the FTL's mapping tables take a
-/// thousandth of the flash's size in memory. Flash with a larger map unit counts for that much less.
+/// thousandth of the flash's size in memory. Flash with a larger map unit counts for that much
+/// less.
 const MAX_FLASH_TIB: u64 = 16;
 
 /// The limit on the superblocks and write-buffer pages in one model, added together. Each takes

@@ -139,8 +139,8 @@ pub(crate) struct ControllerSpec {
     /// goes on the flash, such as compression. The rate counts the bytes after compression. Without
     /// this key, encoding takes no time.
     pub encode_mb_per_s: Option<f64>,
-    /// Whether capacitors keep the write buffer safe in a power cut, so that a flush need not program
-    /// anything.
+    /// Whether capacitors keep the write buffer safe in a power cut, so that a flush need not
+    /// program anything.
     #[serde(default)]
     pub power_loss_protection: bool,
 }

@@ -50,11 +50,6 @@ impl DriveSpec {
         }
         self.capacity_bytes = capacity_bytes;
         let max_buffer_bytes = (self.member_capacity_bytes() as f64 * MAX_BUFFER_SHARE) as u64;
-        if let Some(cache) = &mut self.slc_cache {
-            cache.size_bytes = cache.size_bytes.map(|bytes| scaled(bytes).max(1));
-            cache.static_bytes = scaled(cache.static_bytes);
-        }
-
         let (Some(flash), Some(gc), Some(controller)) =
             (&mut self.flash, &mut self.gc, &mut self.controller)
         else {
@@ -75,7 +70,18 @@ impl DriveSpec {
         gc.reserve = (data_blocks - superblocks - IDLE_SUPERBLOCKS) as u32;
 
         let min_buffer_bytes = BUFFER_PAGES_PER_DIE * u64::from(flash.dies) * page_bytes;
+        let full_buffer_bytes = controller.write_buffer_bytes;
         controller.write_buffer_bytes =
-            controller.write_buffer_bytes.min(max_buffer_bytes.max(min_buffer_bytes));
+            full_buffer_bytes.min(max_buffer_bytes.max(min_buffer_bytes));
+
+        // The host sees the end of a cache one buffer later than the flash does. The buffer has
+        // shrunk less than the drive, so the cache gives up the difference.
+        if let Some(cache) = &mut self.slc_cache {
+            let excess_bytes =
+                controller.write_buffer_bytes.saturating_sub(scaled(full_buffer_bytes));
+            cache.size_bytes =
+                cache.size_bytes.map(|bytes| scaled(bytes).saturating_sub(excess_bytes).max(1));
+            cache.static_bytes = scaled(cache.static_bytes);
+        }
     }
 }

@@ -39,8 +39,8 @@ pub(super) struct Flash {
     last_erase_die: usize,
     /// The die that copied the last page for garbage collection. Copies go round the dies in order.
     last_copy_die: usize,
-    /// Whether the model is scaled down. Its superblocks are then too small to load the dies evenly,
-    /// so the host's pages go round the dies in order, and all the dies share each erase.
+    /// Whether the model is scaled down. Its superblocks are then too small to load the dies
+    /// evenly, so the host's pages go round the dies in order, and all the dies share each erase.
     is_scaled: bool,
     last_host_die: usize,
     pub blocks_erased: u64,

@@ -1,8 +1,8 @@
 //! The flash translation layer (FTL): page-level mapping, TRIM, flushes, and the allocation of
 //! superblocks. Garbage collection (GC) is in [`super::gc`].
 //!
-//! [`super::geometry`] defines *unit*, *granule* and *superblock*. A *frontier* is the position in an
-//! open superblock at which the next data goes.
+//! [`super::geometry`] defines *unit*, *granule* and *superblock*. A *frontier* is the position in
+//! an open superblock at which the next data goes.
 
 use std::collections::VecDeque;
 use std::io;
@@ -347,8 +347,8 @@ impl Ftl {
         }
     }
 
-    /// Ends the host's superblock with its current page, if that is outside an SLC cache of a set size
-    /// which has room again. The next writes then go to the cache at once.
+    /// Ends the host's superblock with its current page, if that is outside an SLC cache of a set
+    /// size which has room again. The next writes then go to the cache at once.
     pub fn return_to_slc_cache(&mut self) {
         let has_room =
             self.slc_cache.as_ref().is_some_and(|cache| cache.has_set_size() && !cache.is_full());

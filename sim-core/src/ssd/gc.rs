@@ -177,8 +177,8 @@ impl Ftl {
         true
     }
 
-    /// Returns whether idle GC takes `victim`. It takes nearly any, to make room for the static part
-    /// of an SLC cache.
+    /// Returns whether idle GC takes `victim`. It takes nearly any, to make room for the static
+    /// part of an SLC cache.
     fn is_worth_collecting_when_idle(&self, victim: u32) -> bool {
         let valid_granules = self.superblocks.valid_granules(victim);
         if self

@@ -2,8 +2,8 @@
 //!
 //! - A *unit* is the range of the host's addresses that one entry of the logical-to-physical (L2P)
 //!   map covers. It is 4 KiB, unless the model sets a larger one.
-//! - A *granule* is a sixteenth of a unit's worth of flash. A unit takes 16 granules, or fewer if it
-//!   is compressed.
+//! - A *granule* is a sixteenth of a unit's worth of flash. A unit takes 16 granules, or fewer if
+//! it   is compressed.
 //! - A *page* is what a die programs at once. Units are packed into pages, and may straddle two.
 //! - A *superblock* is a group of blocks that is filled, garbage-collected and erased as one.
 //!
@@ -125,7 +125,8 @@ impl Geometry {
         if self.units > MAX_UNITS {
             let max_tib = (MAX_UNITS * self.unit_bytes()) >> 40;
             let reason = format!(
-                "is over {max_tib} TiB for one controller. Lower it, or raise `controller.map_unit_bytes`"
+                "is over {max_tib} TiB for one controller. Lower it, or raise \
+                 `controller.map_unit_bytes`"
             );
             checker.reject("capacity_bytes", reason);
             return;
@@ -146,8 +147,8 @@ impl Geometry {
         let max_capacity_bytes = usable_superblocks * (self.superblock_bytes() - self.unit_bytes());
         if self.units * self.unit_bytes() > max_capacity_bytes {
             let reason = format!(
-                "leaves no spare area: after its reserve, one controller's flash holds \
-                 {max_capacity_bytes} bytes. Lower the capacity, or add flash"
+                "leaves no spare area: after its reserve and any parity, one controller's flash \
+                 holds {max_capacity_bytes} bytes. Lower the capacity, or add flash"
             );
             checker.reject("capacity_bytes", reason);
         }

@@ -89,8 +89,8 @@ pub(crate) struct Ssd {
     pub busy_ns: u64,
 }
 
-/// The changes to the map that the controller keeps on flash, so as to find its data after a restart.
-/// They have flash of their own, which needs no garbage collection.
+/// The changes to the map that the controller keeps on flash, so as to find its data after a
+/// restart. They have flash of their own, which needs no garbage collection.
 #[derive(Debug, Default)]
 struct MapJournal {
     bytes_per_write: u64,
@@ -346,8 +346,8 @@ impl Ssd {
         self.book_controller(start_ns, duration_ns)
     }
 
-    /// Executes a flush, and returns the time at which the drive says that every earlier write would
-    /// survive a loss of power.
+    /// Executes a flush, and returns the time at which the drive says that every earlier write
+    /// would survive a loss of power.
     #[inline(never)]
     fn flush(&mut self, at_ns: u64) -> u64 {
         // The FTL has already placed each earlier write in a page, but the write's data may still

@@ -21,8 +21,8 @@ impl Ssd {
         }
     }
 
-    /// Executes a write as [`write`](Self::write) does. It also records the write's stamps, and when
-    /// they are safe from a power cut.
+    /// Executes a write as [`write`](Self::write) does. It also records the write's stamps, and
+    /// when they are safe from a power cut.
     #[inline(never)]
     pub(super) fn write_with_records(
         &mut self,

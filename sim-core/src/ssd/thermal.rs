@@ -55,11 +55,13 @@ impl Thermal {
         if !self.is_throttled {
             return activity.now_ns;
         }
-        self.limiter.book(activity.now_ns, self.throttled_rate.time_ns(bytes))
+        // The command waits for those before it, and makes the next one wait for its own data.
+        let duration_ns = self.throttled_rate.time_ns(bytes);
+        self.limiter.book(activity.now_ns, duration_ns) - duration_ns
     }
 
-    /// Adds the temperature and the throttled time to a drive's `counters`. This works on a copy, so
-    /// that reading the counters does not change when the SSD throttles.
+    /// Adds the temperature and the throttled time to a drive's `counters`. This works on a copy,
+    /// so that reading the counters does not change when the SSD throttles.
     pub fn add_counters(mut self, activity: Activity, counters: &mut Counters) {
         self.catch_up(activity);
         let millicelsius = (self.celsius * 1e3).round() as i64;

@@ -1,5 +1,5 @@
-//! Ablation tests of the mechanisms of modern drives. Each measures an effect with the mechanism, and
-//! checks that the effect is gone without it.
+//! Ablation tests of the mechanisms of modern drives. Each measures an effect with the mechanism,
+//! and checks that the effect is gone without it.
 
 use ssdrig_sim_core::{Command, Model, Simulation};
 

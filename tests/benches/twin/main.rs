@@ -1,7 +1,8 @@
 //! Measures how well twins predict, and prints the tables of `docs/accuracy.md`.
 //!
-//! Name the parts to run, or none for all: `real`, `micron`, `round-trip` and `scale`. The part `real`
-//! needs `SSDRIG_MEASUREMENTS`, which is a folder with a measurements file for each real drive.
+//! Name the parts to run, or none for all: `real`, `micron`, `round-trip` and `scale`. The part
+//! `real` needs `SSDRIG_MEASUREMENTS`, which is a folder with a measurements file for each real
+//! drive.
 
 mod real_drives;
 mod round_trip;
@@ -116,7 +117,8 @@ fn scale() {
         let difference =
             |scaled: &Value, whole: &Value| (number(scaled) / number(whole) - 1.0) * 100.0;
         println!(
-            "Scaled, `{model}` differs by {:+.1}% in IOPS and {:+.1}% in write amplification. Whole, it took {:.0} s.",
+            "Scaled, `{model}` differs by {:+.1}% in IOPS and {:+.1}% in write amplification. \
+             Whole, it took {:.0} s.",
             difference(&scaled["iops"], &whole["write"]["iops"]),
             difference(&scaled["write_amplification"], &whole["write_amplification"]),
             usage.cpu_seconds,

@@ -19,8 +19,8 @@ fn load(point: &Value) -> (u64, u64) {
     (number(&point["queue_depth"]) as u64 * workers, workers)
 }
 
-/// Whether the twin may see `point`. Of each kind of load, it sees the smallest and the largest block
-/// size of 4 KiB or more, at depths 1, 4 and 32 of one worker and at the highest load.
+/// Whether the twin may see `point`. Of each kind of load, it sees the smallest and the largest
+/// block size of 4 KiB or more, at depths 1, 4 and 32 of one worker and at the highest load.
 fn is_fitted(point: &Value, points: &[Value]) -> bool {
     let of_kind = || points.iter().filter(|other| other["do"] == point["do"]);
     let sizes = || of_kind().map(block_bytes).filter(|bytes| *bytes >= 4096);
@@ -36,7 +36,8 @@ pub fn measure() {
         return;
     };
     println!(
-        "\n| drive | points fitted | predicted | median | 90th percentile | worst | p99 latency: median | 90th percentile | worst | fit, s |"
+        "\n| drive | points fitted | predicted | median | 90th percentile | worst | p99 latency: \
+         median | 90th percentile | worst | fit, s |"
     );
     println!("|---|---:|---:|---:|---:|---:|---:|---:|---:|---:|");
 

@@ -1,8 +1,9 @@
 //! The family of drives that a twin is chosen from. A *design* is one member: a value for each
 //! parameter, and a choice of which mechanisms it has.
 //!
-//! The parameters are chosen to show alone in a measurement. So the flash has a rate of programming,
-//! from which a page's program time follows, whatever the number of dies turns out to be.
+//! The parameters are chosen to show alone in a measurement. So the flash has a rate of
+//! programming, from which a page's program time follows, whatever the number of dies turns out to
+//! be.
 
 use std::ops::{Index, IndexMut, RangeInclusive};
 

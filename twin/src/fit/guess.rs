@@ -42,11 +42,12 @@ pub(super) struct Survey {
     /// The ceilings of the random reads that are larger than 4 KiB.
     pub large_reads: Option<Ceilings>,
     pub writes: Option<Ceilings>,
+    pub sync_writes: Option<Ceilings>,
     pub cliff: Option<Cliff>,
     /// The typical drive. A parameter that the measurements do not determine keeps its value here.
     pub typical: Design,
-    /// How far each parameter of a real drive may be from the typical one, as the standard deviation
-    /// of its natural logarithm.
+    /// How far each parameter of a real drive may be from the typical one, as the standard
+    /// deviation of its natural logarithm.
     pub spreads: Values,
 }
 
@@ -69,7 +70,8 @@ impl Ceilings {
 }
 
 impl Cliff {
-    /// Finds the first sequential writes that are clearly slower than no heavier ones on a fresher drive.
+    /// Finds the first sequential writes that are clearly slower than no heavier ones on a fresher
+    /// drive.
     fn find(points: &[&Point]) -> Option<Self> {
         let mut writes: Vec<(&Point, f64)> = Vec::new();
         for point in points {
@@ -124,10 +126,13 @@ impl Survey {
         let writes = Ceilings::of(
             points.iter().filter(|point| !point.traffic.has_reads() && !point.traffic.sync),
         );
+        let has_heavy_load = points
+            .iter()
+            .any(|point| point.traffic.outstanding() * point.traffic.block_bytes >= 1 << 20);
         let is_sata = all.is_some_and(|all| {
-            all.mb_per_s <= SATA_MAX_MB_PER_S
-                && all.iops <= SATA_MAX_IOPS
-                && all.latency_us >= SATA_MIN_LATENCY_US
+            let is_slow_to_answer =
+                all.iops <= SATA_MAX_IOPS && all.latency_us >= SATA_MIN_LATENCY_US;
+            all.mb_per_s <= SATA_MAX_MB_PER_S && (is_slow_to_answer || has_heavy_load)
         });
         let best_mb_per_s = all.map_or(0.0, |all| all.mb_per_s);
         let pcie_rate =
@@ -199,6 +204,15 @@ impl Survey {
             suspends: true,
             has_capacitors: false,
         };
-        Self { reads, large_reads, writes, cliff: Cliff::find(points), typical, spreads }
+        let sync_writes = Ceilings::of(points.iter().filter(|point| point.traffic.sync));
+        Self {
+            reads,
+            large_reads,
+            writes,
+            sync_writes,
+            cliff: Cliff::find(points),
+            typical,
+            spreads,
+        }
     }
 }

@@ -7,7 +7,7 @@ mod objective;
 mod search;
 
 use rayon::prelude::*;
-use ssdrig_model::text::{Complaint, counted};
+use ssdrig_model::text::{Complaint, counted, printable};
 use ssdrig_model::units::{GIB, MIB, rough_size};
 use ssdrig_sim_core::{Model, Twin};
 
@@ -16,7 +16,7 @@ use self::guess::Survey;
 use self::model_file::{Determined, ModelText, marked_line, model_of};
 use self::objective::Objective;
 use crate::check::{Errors, check};
-use crate::dataset::{Dataset, Point};
+use crate::dataset::{Dataset, MAX_NAMED, Point, name_a_few};
 use crate::experiment::Experiment;
 use crate::simulate::{Effort, simulate};
 use crate::{advice, plausibility};
@@ -25,8 +25,8 @@ use crate::{advice, plausibility};
 const MAX_CAPACITY_BYTES: u64 = 8 << 40;
 const MIN_CAPACITY_BYTES: u64 = GIB / 4;
 
-/// The points are dealt into this many groups, and each group in turn is left out of a new fit. Fewer
-/// groups are used if there are many points or long experiments, which make each fit slow.
+/// The points are dealt into this many groups, and each group in turn is left out of a new fit.
+/// Fewer groups are used if there are many points or long experiments, which make each fit slow.
 const FOLDS: usize = 8;
 const SLOW_FOLDS: usize = 4;
 const MAX_POINTS_FOR_QUICK_FIT: usize = 24;
@@ -47,9 +47,6 @@ const MIN_PARITY: f64 = 1.0 / 160.0;
 
 /// The user is told of a point that the twin misses by more than this.
 const POOR_FIT: f64 = 0.3;
-
-/// A message names at most this many points.
-const MAX_NAMED_POINTS: usize = 5;
 
 /// What to call a twin, and what to fit it to.
 #[derive(Debug)]
@@ -79,7 +76,6 @@ pub struct Fit {
 pub fn fit(request: &FitRequest) -> Result<Fit, Complaint> {
     let dataset = request.dataset;
     let to_measure = advice::what_else_to_measure(&dataset.points);
-    refuse_unfittable(dataset, &to_measure)?;
 
     let mut warnings = dataset.warnings.clone();
     let mut is_fitted = Vec::new();
@@ -93,16 +89,18 @@ pub fn fit(request: &FitRequest) -> Result<Fit, Complaint> {
     }
     if !slowed_points.is_empty() {
         warnings.push(format!(
-            "Not fitted to {}, where a heavier load was slower than a lighter one. The host or a change \
-             in the drive's state is the likely cause, and the twin will not show it.",
+            "Not fitted to {}, where a heavier load was slower than a lighter one. The host or a \
+             change in the drive's state is the likely cause, and the twin will not show it.",
             name_points(&slowed_points)
         ));
     }
 
+    refuse_unfittable(dataset, &is_fitted, &warnings, &to_measure)?;
+
     let ((design, determined), left_out_errors) =
         rayon::join(|| fit_and_assess(dataset, &is_fitted), || cross_validate(dataset, &is_fitted));
     let body = ModelText::new(&design, &determined);
-    let text = compose(request, &body, left_out_errors, &to_measure);
+    let text = compose(request, &body, left_out_errors, &to_measure, &[]);
     let model = Model::parse(&text).map_err(|error| {
         Complaint::new(format!("no simulated drive fits these measurements: {error}"))
     })?;
@@ -117,34 +115,39 @@ pub fn fit(request: &FitRequest) -> Result<Fit, Complaint> {
     }
     if !missed_points.is_empty() {
         warnings.push(format!(
-            "The twin misses {} by over {:.0}%. Check that the state is right, and measure it again. \
-             If it stands, the drive has a mechanism that the simulator lacks.",
+            "The twin misses {} by over {:.0}%, so its results under such loads will have a note. \
+             Check that the state is right, and measure again.",
             name_points(&missed_points),
             POOR_FIT * 100.0
         ));
     }
+    let text = compose(request, &body, left_out_errors, &to_measure, &missed_points);
     let errors = checked.errors(|point| point.rate_error());
     Ok(Fit { text, errors, left_out_errors, assumed_keys: body.assumed_keys, warnings, to_measure })
 }
 
-fn refuse_unfittable(dataset: &Dataset, to_measure: &[&str]) -> Result<(), Complaint> {
+fn refuse_unfittable(
+    dataset: &Dataset,
+    is_fitted: &[bool],
+    warnings: &[String],
+    to_measure: &[&str],
+) -> Result<(), Complaint> {
     let mut impossibilities = plausibility::impossibilities(&dataset.points);
     if !impossibilities.is_empty() {
         let count = counted(impossibilities.len(), "point");
-        impossibilities.truncate(MAX_NAMED_POINTS);
+        impossibilities.truncate(MAX_NAMED);
         return Err(Complaint::new(format!(
             "no drive could give {count}:\n{}",
             impossibilities.join("\n")
         )));
     }
 
-    let mut points = dataset.points.iter().filter(|point| point.can_be_fitted());
+    let mut points = fitted_points(dataset, is_fitted).into_iter();
     let first = points.next();
     if first.is_none_or(|first| points.all(|point| point.repeats(first))) {
         let found = if first.is_some() { "only one load has" } else { "no load has" };
-        let mut message =
-            format!("{found} a measured rate, which is too little to fit a twin to.\n");
-        for warning in &dataset.warnings {
+        let mut message = format!("{found} a usable rate, which is too little to fit a twin to.\n");
+        for warning in warnings {
             message += &format!("{warning}\n");
         }
         message += "Run the plan `characterize`, or measure some of these:";
@@ -160,21 +163,20 @@ fn refuse_unfittable(dataset: &Dataset, to_measure: &[&str]) -> Result<(), Compl
             MIN_CAPACITY_BYTES / MIB,
             rough_size(dataset.capacity_bytes)
         ))
-        .help("give another --capacity, and write any spans as percentages. Rates and write amplification do not depend on the size"));
+        .help(
+            "give another --capacity, and write any spans as percentages. Rates and write \
+               amplification do not depend on the size",
+        ));
     }
     Ok(())
 }
 
 fn name_points(points: &[&Point]) -> String {
-    let origins: Vec<&str> =
-        points.iter().take(MAX_NAMED_POINTS).map(|point| point.origin.as_str()).collect();
-    match points.len() - origins.len() {
-        0 => origins.join("; "),
-        others => format!("{}; and {others} more", origins.join("; ")),
-    }
+    name_a_few(&Vec::from_iter(points.iter().map(|point| point.origin.clone())))
 }
 
-/// Fits a design to the points that `is_fitted` is true for, and says which parts of it they determine.
+/// Fits a design to the points that `is_fitted` is true for, and says which parts of it they
+/// determine.
 fn fit_and_assess(dataset: &Dataset, is_fitted: &[bool]) -> (Design, Determined) {
     let survey = survey(dataset, is_fitted);
     let mut objective =
@@ -184,13 +186,13 @@ fn fit_and_assess(dataset: &Dataset, is_fitted: &[bool]) -> (Design, Determined)
     let mut design = objective.refine(&[design], &Parameter::ALL, CORRECTED_STEPS);
 
     let cost = objective.cost(&design);
-    let is_worse = |other: Design| other == design || objective.cost(&other) > cost + DECISIVE_COST;
+    let other_cost = objective.cost(&Design { has_capacitors: !design.has_capacitors, ..design });
     let determined = Determined {
         parameters: objective.determined(&design),
         capacity: !dataset.is_capacity_assumed,
         // Other parameters can make up for a page's size, so only one that the search chose counts.
         page_size: design.page_bytes != survey.typical.page_bytes,
-        capacitors: is_worse(Design { has_capacitors: !design.has_capacitors, ..design }),
+        capacitors: other_cost > cost + DECISIVE_COST,
     };
     // The search needs some parity to start from, but nothing is gained by assuming a trace of it.
     if design.values[Parameter::Parity] < MIN_PARITY {
@@ -199,10 +201,13 @@ fn fit_and_assess(dataset: &Dataset, is_fitted: &[bool]) -> (Design, Determined)
     (design, determined)
 }
 
-fn survey(dataset: &Dataset, is_fitted: &[bool]) -> Survey {
+fn fitted_points<'a>(dataset: &'a Dataset, is_fitted: &[bool]) -> Vec<&'a Point> {
     let points = dataset.points.iter().zip(is_fitted).filter(|(_, is_fitted)| **is_fitted);
-    let points: Vec<&Point> = points.map(|(point, _)| point).collect();
-    Survey::new(&points, dataset.capacity_bytes / 4096 * 4096)
+    points.map(|(point, _)| point).collect()
+}
+
+fn survey(dataset: &Dataset, is_fitted: &[bool]) -> Survey {
+    Survey::new(&fitted_points(dataset, is_fitted), dataset.capacity_bytes / 4096 * 4096)
 }
 
 /// Returns the errors of the rates at points that a fit has not seen. Each fit starts afresh, so
@@ -253,7 +258,8 @@ fn rate_errors(design: &Design, dataset: &Dataset, points: &[usize]) -> Vec<f64>
     errors
 }
 
-/// Returns the experiments that a fit uses: all that have a fitted point, or an even sample of them.
+/// Returns the experiments that a fit uses: all that have a fitted point, or an even sample of
+/// them.
 fn choose_experiments<'a>(dataset: &'a Dataset, is_fitted: &[bool]) -> Vec<&'a Experiment> {
     let sample = |is_of_kind: fn(&Experiment) -> bool, max: usize| {
         let mut experiments = Vec::from_iter(&dataset.experiments);
@@ -281,6 +287,7 @@ fn compose(
     body: &ModelText,
     left_out_errors: Option<Errors>,
     to_measure: &[&str],
+    missed_points: &[&Point],
 ) -> String {
     let mut loads = Vec::new();
     for point in request.dataset.points.iter().filter(|point| point.can_be_fitted()) {
@@ -288,18 +295,22 @@ fn compose(
     }
 
     let mut header = format!(
-        "This is a twin, which `ssdrig twin fit` made from {}. A value is marked as fitted if those \
-         determine it, and otherwise as assumed.",
+        "This is a twin, which `ssdrig twin fit` made from {}. A value is marked as fitted if \
+         those determine it, and otherwise as assumed.",
         counted(loads.len(), "measurement")
     );
     if let Some(errors) = left_out_errors {
         header += &format!(
-            "\n\nEach measurement was also left out of a fit, and predicted by it. The error of the rate \
-             was {:.1}% at the median, {:.1}% at the 90th percentile, and {:.1}% at worst.",
+            "\n\nEach measurement was also left out of a fit, and predicted by it. The error of \
+             the rate was {:.1}% at the median, {:.1}% at the 90th percentile, and {:.1}% at \
+             worst.",
             errors.median * 100.0,
             errors.p90 * 100.0,
             errors.worst * 100.0
         );
+    }
+    for warning in &request.dataset.warnings {
+        header += &format!("\n\n{}", printable(warning));
     }
     if !to_measure.is_empty() {
         header += &format!("\n\nTo trust it further, measure:\n- {}", to_measure.join("\n- "));
@@ -333,5 +344,6 @@ fn compose(
         .break_words(false);
     text += &marked_line("assumed", "[", "assumed: the keys that are marked so");
     text += &format!("{}\n]\n", textwrap::fill(&keys.join(" "), options));
-    text + &Twin::measured_key(&loads)
+    let missed_loads: Vec<_> = missed_points.iter().map(|point| point.twin_load(0.0)).collect();
+    text + &Twin::load_keys(&loads, &missed_loads)
 }

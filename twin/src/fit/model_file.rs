@@ -11,7 +11,8 @@ use super::design::{Cache, Design, Parameter};
 const SUPERBLOCKS: f64 = 2048.0;
 const RESERVE_SUPERBLOCKS: u64 = 4;
 
-/// The superblocks that are open for writing are half full on average, and do not act as spare area.
+/// The superblocks that are open for writing are half full on average, and do not act as spare
+/// area.
 const OPEN_SUPERBLOCKS: u64 = 1;
 
 /// The column at which a key's comment starts.
@@ -230,7 +231,7 @@ impl Writer<'_> {
 
         self.file.start_table("slc_cache");
         let is_sized = matches!(design.cache, Cache::Sized { .. });
-        self.file.marked("bits_per_cell", bits_per_cell, !is_sized);
+        self.file.assumed("bits_per_cell", bits_per_cell);
         self.derived(
             "program_us",
             rounded(self.program_us(Parameter::CacheRate)),

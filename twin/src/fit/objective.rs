@@ -1,8 +1,8 @@
 //! How well a design matches the measurements, and the optimiser that improves it.
 //!
-//! A *residual* is one mismatch, in units of how large such a mismatch is expected to be. There is
-//! one for each measured figure, and one for each parameter's distance from its typical value. The
-//! *cost* is the sum of their squares. Parameters and figures are compared by their logarithms.
+//! A design's *cost* grows with the error of each measured figure, and with each parameter's
+//! distance from its typical value, which is its *prior residual*. Each counts in units of how
+//! large it is expected to be. Parameters and figures are compared by their logarithms.
 
 use levenberg_marquardt::{LeastSquaresProblem, LevenbergMarquardt};
 use nalgebra::storage::Owned;
@@ -18,6 +18,9 @@ use crate::simulate::{Effort, simulate};
 
 /// A measured figure is expected to be about this far from the drive's true one.
 const NOISE: f64 = 0.03;
+
+/// Write amplification comes from counting bytes, and is about twice as exact as a rate.
+const AMPLIFICATION_EMPHASIS: f64 = 2.0;
 
 /// The error that every figure counts as having if the design cannot be built.
 const UNBUILDABLE_ERROR: f64 = 10.0;
@@ -39,8 +42,8 @@ const MAX_TRIES: usize = 5;
 /// A step that lowers the cost by less than this is futile.
 const MIN_GAIN: f64 = 0.2;
 
-/// To see whether a parameter is determined, its logarithm is changed by this much in each direction,
-/// and a figure must change by more than this.
+/// To see whether a parameter is determined, its logarithm is changed by this much in each
+/// direction, and a figure must change by more than this.
 const PROBE_STEP: f64 = 0.3;
 const PROBE_NOISE: f64 = 0.015;
 
@@ -53,6 +56,8 @@ struct Target {
     point: usize,
     figure: fn(&Figures) -> Option<f64>,
     measured: f64,
+    /// How many times as much an error in this figure counts as one in a rate.
+    emphasis: f64,
 }
 
 /// An experiment, with the figures that it should give.
@@ -82,13 +87,19 @@ impl<'a> Objective<'a> {
             let mut targets = Vec::new();
             for point in experiment.points().filter(|point| is_fitted[*point]) {
                 if let Some(measured) = dataset.points[point].measured_iops() {
-                    targets.push(Target { point, figure: |figures| figures.iops, measured });
+                    targets.push(Target {
+                        point,
+                        figure: |figures| figures.iops,
+                        measured,
+                        emphasis: 1.0,
+                    });
                 }
                 if let Some(measured) = dataset.points[point].measured.write_amplification {
                     targets.push(Target {
                         point,
                         figure: |figures| figures.write_amplification,
                         measured,
+                        emphasis: AMPLIFICATION_EMPHASIS,
                     });
                 }
             }
@@ -121,7 +132,7 @@ impl<'a> Objective<'a> {
         let thorough = self.errors(design, Effort::THOROUGH, |_| None);
         for ((trial, quick), thorough) in self.trials.iter_mut().zip(quick).zip(thorough) {
             for ((target, quick), thorough) in trial.targets.iter_mut().zip(quick).zip(thorough) {
-                target.measured *= (quick - thorough).exp();
+                target.measured *= ((quick - thorough) / target.emphasis).exp();
             }
         }
     }
@@ -144,7 +155,7 @@ impl<'a> Objective<'a> {
             let error_of = |target: &Target| {
                 let (_, figures) =
                     results.as_ref()?.iter().find(|(point, _)| *point == target.point)?;
-                Some(((target.figure)(figures)? / target.measured).ln())
+                Some(((target.figure)(figures)? / target.measured).ln() * target.emphasis)
             };
             trial
                 .targets
@@ -200,14 +211,14 @@ impl<'a> Objective<'a> {
         cheapest(designs.par_iter().map(|design| (*design, self.cost(design))).collect())
     }
 
-    /// Improves each of `starts` by changing the `free` parameters, in at most `steps` steps. Returns
-    /// the best result.
+    /// Improves each of `starts` by changing the `free` parameters, in at most `steps` steps.
+    /// Returns the best result.
     pub fn refine(&self, starts: &[Design], free: &[Parameter], steps: usize) -> Design {
         cheapest(starts.par_iter().map(|start| self.refine_one(start, free, steps)).collect())
     }
 
-    /// The optimiser minimises plain squares, so it is started afresh for each step, with weights that
-    /// make those squares stand for the cost at that point.
+    /// The optimiser minimises plain squares, so it is started afresh for each step, with weights
+    /// that make those squares stand for the cost at that point.
     fn refine_one(&self, start: &Design, free: &[Parameter], steps: usize) -> (Design, f64) {
         let free = self.affecting(free, start);
         let optimiser = LevenbergMarquardt::new().with_scale_diag(false).with_stepbound(1.0);
@@ -217,7 +228,8 @@ impl<'a> Objective<'a> {
             let problem = Problem {
                 objective: self,
                 free: &free,
-                // The direction alternates, so that a limit which is only just not reached is seen too.
+                // The direction alternates, so that a limit which is only just not reached is seen
+                // too.
                 direction: if step % 2 == 0 { 1.0 } else { -1.0 },
                 weights: best.errors.iter().flatten().map(|error| weight(*error)).collect(),
                 current: best.clone(),

@@ -1,9 +1,9 @@
 //! Searches for the design that best matches the measurements.
 //!
-//! A drive's rate is that of its slowest stage, and an optimiser learns nothing of a stage that is not
-//! the slowest. So each part of the search starts from several designs, which each blame a different
-//! stage. Reads come first, then writes to a fresh drive, then the cache and garbage collection, and
-//! at last everything together.
+//! A drive's rate is that of its slowest stage, and an optimiser learns nothing of a stage that is
+//! not the slowest. So each part of the search starts from several designs, which each blame a
+//! different stage. Reads come first, then writes to a fresh drive, then the cache and garbage
+//! collection, and at last everything together.
 
 use super::design::{Cache, Design, Parameter};
 use super::guess::{Ceilings, Survey};
@@ -49,6 +49,8 @@ const SUSTAINED_WRITE_PARAMETERS: [Parameter; 5] = [
 /// Where there is parity, it is about one page in 32.
 const TYPICAL_PARITY: f64 = 0.03;
 
+const PAGE_SIZES: [u64; 4] = [16_384, 4096, 8192, 32_768];
+
 const SPARE_SHARES: [f64; 7] = [0.04, 0.07, 0.1, 0.15, 0.22, 0.32, 0.5];
 
 /// Returns the best design that the search finds.
@@ -59,8 +61,16 @@ pub(super) fn search(objective: &Objective, survey: &Survey) -> Design {
     }
     let mut starts = vec![design];
     if let Some(ceilings) = survey.writes {
-        starts =
-            fit_fresh_writes(&objective.only(Experiment::is_short_write), design, survey, ceilings);
+        starts = fit_fresh_writes(
+            &objective.only(|it| it.is_short_write() && !it.has_sync_writes()),
+            design,
+            survey,
+            ceilings,
+        );
+    }
+    if let Some(ceilings) = survey.sync_writes {
+        let objective = objective.only(|experiment| !experiment.is_scaled);
+        starts = starts.iter().map(|start| fit_sync_writes(&objective, *start, ceilings)).collect();
     }
     design = fit_sustained_writes(&objective.only(|it| !it.is_short_read()), &starts, survey);
 
@@ -113,7 +123,7 @@ fn fit_reads(objective: &Objective, survey: &Survey, ceilings: Ceilings) -> Desi
 
     let mut variants = vec![design];
     if objective.affects(Parameter::ReadUnitUs, &design) {
-        variants.extend([4096, 8192, 32_768].map(|page_bytes| Design { page_bytes, ..design }));
+        variants = PAGE_SIZES.map(|page_bytes| Design { page_bytes, ..design }).to_vec();
         variants.push(design.with(Parameter::PageReadExtra, 0.6));
     }
     if objective.affects(Parameter::ReadAheadBytes, &start) {
@@ -152,7 +162,6 @@ fn fit_fresh_writes(
 
     let mut results = Vec::new();
     for design in [by_flash, by_link] {
-        let design = objective.best_of(&[design, Design { has_capacitors: true, ..design }]);
         // Small writes are limited by the controller, by the map's journal, or as large ones are.
         let by_controller = design.with(Parameter::WriteCommandUs, 1e6 / ceilings.iops);
         let by_controller_alone = by_controller
@@ -163,21 +172,32 @@ fn fit_fresh_writes(
     results
 }
 
+/// Without capacitors, a sync write waits for one page to be programmed. That gives the program
+/// time, and so, for each size of page, the number of dies that the flash's rate needs.
+fn fit_sync_writes(objective: &Objective, design: Design, ceilings: Ceilings) -> Design {
+    let flash_rate =
+        if design.cache == Cache::None { Parameter::ProgramRate } else { Parameter::CacheRate };
+    let stripe_bytes = design.values[flash_rate] * 0.9 * ceilings.latency_us;
+    let unprotected = PAGE_SIZES.map(|page_bytes| Design {
+        page_bytes,
+        ..design.with(Parameter::Dies, stripe_bytes / page_bytes as f64)
+    });
+
+    let starts =
+        [design, Design { has_capacitors: true, ..design }, objective.best_of(&unprotected)];
+    objective.refine(&starts, &Parameter::ALL, FIRST_STEPS)
+}
+
 fn fit_sustained_writes(objective: &Objective, designs: &[Design], survey: &Survey) -> Design {
     if objective.only(|experiment| experiment.is_scaled).is_empty() {
         return objective.best_of(designs);
     }
     let mut design = objective.best_of(designs);
-    design = objective.best_of(&[design, design.with(Parameter::Parity, TYPICAL_PARITY)]);
-    design =
-        objective.best_of(&[design, Design { has_capacitors: !design.has_capacitors, ..design }]);
     design = objective.best_of(&SPARE_SHARES.map(|spare| design.with(Parameter::Spare, spare)));
-    let like_best = |other: &Design| Design {
-        has_capacitors: design.has_capacitors,
-        ..other.with(Parameter::Spare, design.values[Parameter::Spare])
-    };
+    let spare = design.values[Parameter::Spare];
 
-    let mut starts: Vec<Design> = designs.iter().map(like_best).collect();
+    let mut starts: Vec<Design> =
+        designs.iter().map(|it| it.with(Parameter::Spare, spare)).collect();
     if let Some(cliff) = survey.cliff {
         let with_cache = |cache| Design { cache, ..design };
         let bits = [3, 2, 4];
@@ -191,5 +211,11 @@ fn fit_sustained_writes(objective: &Objective, designs: &[Design], survey: &Surv
         });
         starts = vec![sized, objective.best_of(&folding)];
     }
-    objective.refine(&starts, &SUSTAINED_WRITE_PARAMETERS, FIRST_STEPS)
+    design = objective.refine(&starts, &SUSTAINED_WRITE_PARAMETERS, FIRST_STEPS);
+
+    // Parity raises write amplification as less spare area does, so the two are tried together.
+    let with_parity = [1.0, 1.05, 1.1].map(|factor| {
+        design.with(Parameter::Parity, TYPICAL_PARITY).times(Parameter::Spare, factor)
+    });
+    objective.best_of(&[&[design][..], &with_parity].concat())
 }

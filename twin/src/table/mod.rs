@@ -21,6 +21,9 @@ const MAX_MISTAKES: usize = 10;
 /// A span may be this much larger than the capacity, since both are often rounded.
 const SPAN_TOLERANCE: f64 = 1.01;
 
+/// A scaled drive cannot measure a rate over much less than this share of itself.
+const MIN_STRETCH_SHARE: f64 = 0.02;
+
 const LOAD_COLUMNS: [&str; 10] = [
     "do",
     "block_size",
@@ -102,6 +105,17 @@ impl Dataset {
             }
         }
 
+        let is_short_stretch = |point: &Point| {
+            matches!(point.state, State::AsRun { .. }) && point.span_share() < MIN_STRETCH_SHARE
+        };
+        if dataset.points.iter().any(is_short_stretch) {
+            dataset.warnings.push(
+                "A row with `after` is simulated over at least about 2% of the drive, so a \
+                 shorter span shows a cliff too early."
+                    .to_owned(),
+            );
+        }
+
         if mistakes.len() > MAX_MISTAKES {
             let others = mistakes.split_off(MAX_MISTAKES).len();
             mistakes.push(format!("and {others} more"));
@@ -165,9 +179,9 @@ fn split(text: &str) -> Result<(Layout, Vec<StringRecord>), Complaint> {
     // Excel may begin a file with a line such as `sep=;`.
     let is_content =
         |first_cell: &str| !first_cell.starts_with('#') && !first_cell.starts_with("sep=");
-    let header_line = text
-        .lines()
-        .find(|line| is_content(line.trim_start()) && line.contains(char::is_alphabetic));
+    let header_line = text.lines().find(|line| {
+        is_content(line.trim_start_matches([' ', '"'])) && line.contains(char::is_alphabetic)
+    });
     let count_in_header =
         |delimiter: &u8| header_line.unwrap_or("").matches(char::from(*delimiter)).count();
     let delimiter = [b'\t', b';', b','].into_iter().max_by_key(count_in_header).unwrap_or(b',');
@@ -184,9 +198,20 @@ fn split(text: &str) -> Result<(Layout, Vec<StringRecord>), Complaint> {
             return Err(Complaint::new(format!("it has more than {MAX_ROWS} rows")));
         }
     }
+    if let Some(last) = records.last()
+        && last.iter().any(|cell| cell.contains('\n'))
+        && text.matches('"').count() % 2 == 1
+    {
+        let line = last.position().map_or(0, csv::Position::line);
+        return Err(Complaint::new(format!(
+            "line {line} has a quotation mark that is never closed"
+        )));
+    }
     if records.len() < 2 {
-        return Err(Complaint::new("it has no rows of measurements")
-            .help("write a header such as `do,block_size,queue_depth,iops`, and a row for each load that you measured"));
+        return Err(Complaint::new("it has no rows of measurements").help(
+            "write a header such as `do,block_size,queue_depth,iops`, and a row for each \
+                   load that you measured",
+        ));
     }
 
     let header = records.remove(0);
@@ -201,7 +226,8 @@ fn split(text: &str) -> Result<(Layout, Vec<StringRecord>), Complaint> {
 }
 
 impl Layout {
-    /// Refuses a header that lacks a column or misspells one, and warns of any other unknown column.
+    /// Refuses a header that lacks a column or misspells one, and warns of any other unknown
+    /// column.
     fn check_columns(&self, warnings: &mut Vec<String>) -> Result<(), Complaint> {
         let known = [&LOAD_COLUMNS[..], &FIGURE_COLUMNS[..]].concat();
         for (index, name) in self.columns.iter().enumerate() {
@@ -344,7 +370,16 @@ impl Layout {
     /// Returns a size or a percentage as a plan would have it.
     fn with_decimal_point(&self, text: &str) -> String {
         let text = text.replace(['\u{a0}', '\u{202f}'], " ");
-        if self.decimal_mark == DecimalMark::Point { text } else { text.replace(',', ".") }
+        // A comma before exactly three digits may separate thousands, and is then left to be
+        // refused.
+        let decimals = text
+            .split_once(',')
+            .map(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
+        match self.decimal_mark {
+            DecimalMark::Comma => text.replace(',', "."),
+            DecimalMark::Unknown if decimals != Some(3) => text.replace(',', "."),
+            _ => text,
+        }
     }
 }
 
@@ -352,7 +387,9 @@ impl Layout {
 fn meant_column<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     match OTHER_NAMES.iter().find(|(other, _)| *other == name) {
         Some((_, column)) => Some(column),
-        None => nearest(name, known),
+        // A column may have a unit or an abbreviation after its name.
+        None => nearest(name, known)
+            .or(known.iter().copied().find(|column| name.starts_with(&format!("{column}_(")))),
     }
 }
 

@@ -32,8 +32,10 @@ impl DecimalMark {
         let number = match self {
             Self::Comma => with_comma,
             Self::Unknown if with_point != with_comma => {
-                return Err(Complaint::new(format!("`{text}` could mean two numbers"))
-                    .help("save the file without thousands separators, and with other than three decimals"));
+                return Err(Complaint::new(format!("`{text}` could mean two numbers")).help(
+                    "save the file without thousands separators, and with other than three \
+                           decimals",
+                ));
             }
             Self::Point | Self::Unknown => with_point,
         };

@@ -70,6 +70,8 @@ fn a_mistake_is_named_with_its_line_and_its_column() {
         ("1234567", "\"12,5\"", "line 3: iops: `12,5` does not have the decimal mark"),
         ("queue_depth", "queue_dept", "did you mean `queue_depth`?"),
         ("queue_depth", "iodepth", "did you mean `queue_depth`?"),
+        ("queue_depth", "Queue Depth (QD)", "did you mean `queue_depth`?"),
+        ("97.5", "\"97.5", "line 2 has a quotation mark that is never closed"),
         ("state", "iops", "the header has `iops` twice"),
         ("do,", "", "the header has no column `do`"),
     ];
@@ -83,6 +85,9 @@ fn a_mistake_is_named_with_its_line_and_its_column() {
 fn a_number_that_could_be_a_thousand_times_another_is_refused() {
     let error = read("do;block_size;iops\nrandom-read;4KiB;102.373\n").unwrap_err();
     assert!(error.contains("`102.373` could mean two numbers"), "{error}");
+    let error =
+        read("\"# a, b, c, d\"\ndo;block_size;span\nrandom-read;4KiB;1,024MiB\n").unwrap_err();
+    assert!(error.contains("`1,024MiB` is not a size"), "{error}");
 }
 
 #[test]

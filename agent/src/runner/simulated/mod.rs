@@ -71,8 +71,8 @@ struct ReadyBay<'a, D: DriveControl> {
     /// The period in which all the bays are working, if they run together.
     window: Option<&'a OverlapWindow>,
     power_cut: Option<PowerCut>,
-    /// The results that wait until the engine has stopped. A step that cuts the power waits until the
-    /// drive is back, and one on a drive that has a temperature waits until that can be read.
+    /// The results that wait until the engine has stopped. A step that cuts the power waits until
+    /// the drive is back, and one on a drive that has a temperature waits until that can be read.
     held_results: Vec<StreamResult>,
 }
 

@@ -55,6 +55,7 @@ impl TwinNotes {
             let assumes_life = twin.assumed().iter().any(|key| key == "flash.rated_cycles");
             let gap_note = match twin.gap(&twin_load) {
                 Some(TwinGap::Assumed(what)) => Some(Note::twin_assumed(what)),
+                Some(TwinGap::Missed(what)) => Some(Note::twin_missed(what)),
                 _ if projects_life && assumes_life => {
                     Some(Note::twin_assumed("the flash's endurance"))
                 }
