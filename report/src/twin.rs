@@ -223,6 +223,7 @@ fn point_json(check: &Check, checked: &CheckedPoint) -> Value {
     let figures_json = |figures: &Figures| Value::from_iter(figures.named());
     let point = checked.point;
     let traffic = point.traffic;
+    let notes = checked.notes.iter().map(|note| json!({"code": note.code, "text": note.text}));
     json!({
         "origin": point.origin,
         "do": traffic.kind().name(),
@@ -237,7 +238,7 @@ fn point_json(check: &Check, checked: &CheckedPoint) -> Value {
         "hot_zone": traffic.hot_zone.map(|zone| format!("{} on {}", zone.ios, zone.span)),
         "measured": figures_json(&point.measured),
         "predicted": figures_json(&checked.predicted),
-        "notes": checked.notes.iter().map(|note| json!({"code": note.code, "text": note.text})).collect::<Value>(),
+        "notes": notes.collect::<Value>(),
     })
 }
 

@@ -208,7 +208,8 @@ fn a_result_under_a_load_that_was_not_measured_says_so() {
     home.write(
         "ask.csv",
         "do,block_size,queue_depth,state\n\
-         random-read,4KiB,8,\nrandom-read,128KiB,8,\nsequential-read,4KiB,8,\nrandom-write,4KiB,8,steady\n",
+         random-read,4KiB,8,\nrandom-read,128KiB,8,\n\
+         sequential-read,4KiB,8,\nrandom-write,4KiB,8,steady\n",
     );
     let check = home.json("twin check samsung-pm883 --from ask.csv");
     let codes: Vec<_> =
@@ -234,7 +235,8 @@ fn a_load_that_the_twin_missed_gets_a_note_and_a_flush_that_waits_for_flash_is_f
     let home = home!();
     // No drive of the simulator is slower at 2 KiB than at both 1 KiB and 4 KiB.
     let rows = "random-read,1KiB,1,9000\nrandom-read,2KiB,1,5000\n\
-                sequential-write,128KiB,8,2500\nsequential-write,4KiB,1,40000\nsequential-write,4KiB,1,4300,true";
+                sequential-write,128KiB,8,2500\nsequential-write,4KiB,1,40000\n\
+                sequential-write,4KiB,1,4300,true";
     home.write("odd.csv", READS.replacen("iops", "iops,sync", 1) + rows);
     assert_contains(
         &home.run("twin fit --from odd.csv --out twin.toml", 0).stderr,

@@ -62,7 +62,10 @@ fn random_model(seed: u64) -> String {
         "name = 'random'
         capacity_bytes = {capacity_bytes}
         sector_bytes = 512
-        link = {{ read_mb_per_s = {link_rate}, write_mb_per_s = {link_rate}, command_us = {link_us}, full_duplex = {} }}
+        link.read_mb_per_s = {link_rate}
+        link.write_mb_per_s = {link_rate}
+        link.command_us = {link_us}
+        link.full_duplex = {}
         controller.command_us = {command_us}
         controller.write_buffer_bytes = {}
         controller.power_loss_protection = {}

@@ -97,14 +97,23 @@ fn a_file_past_the_limit_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     #[test]
-    fn a_number_is_never_read_as_another(whole in 1..100_000_000u64, hundredths in 0..100u64, style in 0..4usize) {
+    fn a_number_is_never_read_as_another(
+        whole in 1..100_000_000u64,
+        hundredths in 0..100u64,
+        style in 0..4usize,
+    ) {
         let (thousands, decimal) = [("", "."), (",", "."), (".", ","), (" ", ",")][style];
         let digits = whole.to_string();
-        let groups: Vec<&str> = digits.as_bytes().rchunks(3).rev().map(|group| str::from_utf8(group).unwrap()).collect();
-        let text = format!("do;block_size;iops\nrandom-read;4KiB;{}{decimal}{hundredths:02}", groups.join(thousands));
+        let groups = digits.as_bytes().rchunks(3).rev().map(|group| str::from_utf8(group).unwrap());
+        let grouped = groups.collect::<Vec<_>>().join(thousands);
+        let text = format!("do;block_size;iops\nrandom-read;4KiB;{grouped}{decimal}{hundredths:02}");
         let expected: f64 = format!("{whole}.{hundredths:02}").parse().unwrap();
         prop_assert_eq!(read(&text).unwrap().points[0].measured.iops, Some(expected));
     }
@@ -118,7 +127,7 @@ proptest! {
             pieces[index] = text;
         }
         match read(&pieces.concat()) {
-            Ok(dataset) => prop_assert!(dataset.points.iter().all(|point| point.span_share() <= 1.0)),
+            Ok(dataset) => prop_assert!(dataset.points.iter().all(|it| it.span_share() <= 1.0)),
             Err(message) => prop_assert!(!message.is_empty()),
         }
     }
