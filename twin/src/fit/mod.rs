@@ -165,7 +165,7 @@ fn refuse_unfittable(
         ))
         .help(
             "give another --capacity, and write any spans as percentages. Rates and write \
-               amplification do not depend on the size",
+             amplification do not depend on the size",
         ));
     }
     Ok(())
