@@ -40,7 +40,7 @@
 //! - Drives store no data. To check which write an address holds, give each write a
 //!   [stamp](Command::stamped).
 //! - Dies and channels serve requests in order, apart from reads that suspend other work, and a
-//! hard   disk does not reorder its queue. Do not rely on tail latencies.
+//!   hard disk does not reorder its queue. Do not rely on tail latencies.
 //! - The host takes no time for a command, unless the model has a `[host]` table.
 
 #![warn(missing_docs)]

@@ -7,7 +7,7 @@
 //!   `ssdrig` commands are checked.
 //! - `toml` is a plan, and is given to `ssdrig check`.
 //! - `toml NAME` or `csv NAME` is saved as the file NAME. The page's commands must use that file,
-//! or else those   in [`setup_commands`] or [`final_commands`] must.
+//!   or else those in [`setup_commands`] or [`final_commands`] must.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -3,7 +3,7 @@
 //! - A *unit* is the range of the host's addresses that one entry of the logical-to-physical (L2P)
 //!   map covers. It is 4 KiB, unless the model sets a larger one.
 //! - A *granule* is a sixteenth of a unit's worth of flash. A unit takes 16 granules, or fewer if
-//! it   is compressed.
+//!   it is compressed.
 //! - A *page* is what a die programs at once. Units are packed into pages, and may straddle two.
 //! - A *superblock* is a group of blocks that is filled, garbage-collected and erased as one.
 //!
