@@ -108,7 +108,12 @@ pub enum TwinGap {
 }
 
 impl MeasuredRange {
-    fn is_near(&self, load: &TwinLoad) -> bool {
+    /// Whether what was found for these loads also holds for `load`, which has the same aspect.
+    fn covers(&self, load: &TwinLoad) -> bool {
+        // These say whether a mechanism is there, which does not depend on the load's size.
+        if matches!(self.load, Aspect::Mixed | Aspect::SustainedWrite | Aspect::FillingWrite) {
+            return true;
+        }
         let is_near = |value: u64, range: &[u64]| {
             range.iter().any(|least| value.saturating_mul(NEAR_FACTOR) >= *least)
                 && range.iter().any(|greatest| value <= greatest.saturating_mul(NEAR_FACTOR))
@@ -231,7 +236,7 @@ impl Twin {
         let is_assumed = |key: &str| self.assumed.iter().any(|assumed| assumed == key);
 
         if let Some(aspect) = load.main_aspect()
-            && self.missed.iter().any(|range| range.load == aspect && range.is_near(load))
+            && self.missed.iter().any(|range| range.load == aspect && range.covers(load))
         {
             return Some(TwinGap::Missed(aspect.words().1));
         }
@@ -245,11 +250,7 @@ impl Twin {
             if aspect == Aspect::SteadyRandomWrite && is_assumed("flash.blocks_per_die") {
                 return Some(TwinGap::Assumed("the size of the spare area"));
             }
-            // These say whether a mechanism is there, which does not depend on the load's size.
-            if matches!(aspect, Aspect::Mixed | Aspect::SustainedWrite | Aspect::FillingWrite) {
-                continue;
-            }
-            if !range.is_near(load) {
+            if !range.covers(load) {
                 gap.get_or_insert(TwinGap::Extrapolated(description));
             }
         }

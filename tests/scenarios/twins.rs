@@ -83,6 +83,22 @@ fn a_twin_fitted_to_characterize_predicts_other_plans() {
 }
 
 #[test]
+fn characterize_does_not_time_reads_while_the_fill_is_still_being_written_out() {
+    let home = home!();
+    // This flash takes a quarter of a second to empty the buffer.
+    let slow_drive = SECRET_DRIVE
+        .replace("2_097_152", "16_777_216")
+        .replace("program_us = 600", "program_us = 3000");
+    home.write("slow.toml", slow_drive);
+    let run = home.json("run characterize --sim slow.toml --seed 1");
+    let first_read = list(&run["results"]).iter().find(|row| row["step"] == "read").unwrap();
+
+    home.write("read.csv", "do,block_size,queue_depth\nrandom-read,4KiB,1");
+    let check = home.json("twin check slow.toml --from read.csv");
+    assert_near(&first_read["read"]["iops"], number(predicted(&check, 0, "iops")), 0.02);
+}
+
+#[test]
 fn a_model_checked_against_its_own_runs_agrees_with_them_at_every_point_that_it_keeps() {
     let home = home!();
     let small = home
@@ -247,6 +263,17 @@ fn a_load_that_the_twin_missed_gets_a_note_and_a_flush_that_waits_for_flash_is_f
     assert_eq!(column(&check["points"][4]["notes"], "code"), ["twin-missed"]);
     assert_eq!(check["points"][2]["notes"], json!([]));
     assert_near(predicted(&check, 7, "iops"), 4300.0, 0.05);
+}
+
+#[test]
+fn a_twin_that_missed_one_mixed_load_has_a_note_on_all_of_them() {
+    let home = home!();
+    let missed = "{ load = 'mixed', block_bytes = [4096, 4096], outstanding = [2, 2] }";
+    home.write("twin.toml", format!("{SECRET_DRIVE}\n[twin]\nmissed = [{missed}]"));
+    home.write("mixed.csv", "do,block_size,queue_depth,reads\nrandom-mixed,64KiB,16,70%");
+
+    let check = home.json("twin check twin.toml --from mixed.csv");
+    assert_eq!(column(&check["points"][0]["notes"], "code"), ["twin-missed"]);
 }
 
 #[test]

@@ -21,11 +21,11 @@ impl Note {
         Self::caveat(Self::TWIN_ASSUMED, text)
     }
 
-    /// The real drive was measured under `what` at about this load, and the twin was far from that.
+    /// The real drive was measured under `what`, and the twin was far from that measurement.
     pub fn twin_missed(what: &str) -> Self {
         let text = format!(
-            "This twin was over 30% from a measurement of {what} at about this block size and \
-             queue depth, so the figure may be as far from the real drive's."
+            "This twin was over 30% from a measurement of {what}, so the figure may be as far \
+             from the real drive's."
         );
         Self::caveat(Self::TWIN_MISSED, text)
     }
