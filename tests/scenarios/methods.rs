@@ -25,7 +25,7 @@ fn every_built_in_plan_runs_on_a_simulated_drive_and_on_a_file() {
         home.enroll_file(name, "8MiB");
     }
     let plans = home.json("plans");
-    assert_eq!(list(&plans["plans"]).len(), 23);
+    assert_eq!(list(&plans["plans"]).len(), 24);
 
     for plan in column(&plans["plans"], "name") {
         // `--shorten` alone does not make these plans fit a test's drives and time.
