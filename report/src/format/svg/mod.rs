@@ -27,11 +27,6 @@ pub(crate) const NARROW_WIDTH_PX: f64 = 380.0;
 
 const FONT_FAMILY: &str = "Helvetica, Arial, 'Liberation Sans', sans-serif";
 
-/// Text is laid out for Helvetica, whose digits are 0.556 em wide. This makes a browser shrink a
-/// wider font to match, so that text does not overlap or leave the chart on a machine that has only
-/// DejaVu. It is a style because Chromium ignores it as an attribute.
-const FONT_STYLE: &str = "font-size-adjust: ch-width 0.556";
-
 const SUBTITLE: Font = Font::new(13.0, Colour::Faint);
 const DRIVES: Font = Font::new(13.0, Colour::Ink);
 const CAPTION: Font = Font::new(11.5, Colour::Faint);
@@ -101,7 +96,7 @@ pub(crate) fn draw(chart: &Chart, width_px: f64) -> Markup {
     html! {
         svg xmlns="http://www.w3.org/2000/svg" width=(width_px) height=(height_px)
             viewBox={ "0 0 " (width_px) " " (height_px) } font-family=(FONT_FAMILY)
-            style=(FONT_STYLE) role="img" aria-label=(Text(&chart.title)) {
+            role="img" aria-label=(Text(&chart.title)) {
             desc { (Text(description.join("\u{2003}"))) }
             rect width=(width_px) height=(height_px) fill=(Colour::Paper.hex()) {}
             (PreEscaped(canvas.finish()))
